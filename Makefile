@@ -3,7 +3,7 @@ BIN := .venv/bin
 CARGO := --manifest-path collector/Cargo.toml --release
 RUST_SOURCES := collector/Cargo.toml $(shell find collector/src -name '*.rs')
 
-.PHONY: demo test test-scale tools lint build bench generate lock
+.PHONY: demo test test-quick test-scale tools lint build bench generate lock
 
 demo: build
 	$(BIN)/vdiscope demo --data vdiscope-demo
@@ -12,11 +12,16 @@ test: lint
 	cargo test $(CARGO)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# What to run between commits.
+test-quick: build
+	$(BIN)/ruff check
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/unit tests/pipeline
+
 # Needs micromamba, and Java 17 or later.
 test-scale: build tools
 	test -d .venv/spark || $(PYTHON) -m venv .venv/spark
 	.venv/spark/bin/pip install --quiet pyspark==4.2.0 py4j==0.10.9.9
-	CI=true VDISCOPE_LONG_TESTS=1 VDISCOPE_SPARK_TESTS=1 $(BIN)/pytest tests/test_scale_*.py
+	CI=true VDISCOPE_LONG_TESTS=1 VDISCOPE_SPARK_TESTS=1 $(BIN)/pytest tests/scale
 
 # The programs that some tests drive.
 tools: build
@@ -40,7 +45,7 @@ bench: build
 
 generate: build
 	$(BIN)/python -m vdiscope.dashboards
-	$(BIN)/python tests/reference.py
+	$(BIN)/python tests/support/reference.py
 
 # Pins what is installed, by name and version alone.
 lock:

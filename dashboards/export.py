@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vdiscope.folder.query_config import DATABASE
-from vdiscope.knowledge.rules import Rule
+from vdiscope.config.query import DATABASE
+from vdiscope.definitions.rules import Rule
 
 from .levels import with_levels
 

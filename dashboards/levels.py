@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vdiscope.knowledge.rules import Rule
+from vdiscope.definitions.rules import Rule
 
 # Nothing is ever green: Grafana gives a missing value the colour of the lowest step.
 NORMAL, WARNING, CRITICAL = "text", "orange", "red"

@@ -3,8 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.knowledge.site import load_site
+from vdiscope.config.folder import DataFolder
+from vdiscope.definitions.site import load_site
 
 with TemporaryDirectory() as _empty:
     SITE = load_site(DataFolder(Path(_empty)))

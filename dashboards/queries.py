@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from vdiscope.jobs.rules import PACES
-from vdiscope.knowledge.catalog import Metric
+from vdiscope.definitions.catalog import Metric
+from vdiscope.detect.rules import PACES
 
 from .packaged import SITE
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from duckdb import DuckDBPyConnection
 
-    from vdiscope.knowledge.site import Site
+    from vdiscope.definitions.site import Site
     from vdiscope.periods import Period
     from vdiscope.studies.results import Capacity, Comparison, Knee
 
@@ -32,7 +32,7 @@ def connect(data_dir: str | PathLike[str] = "vdiscope-data") -> DuckDBPyConnecti
     It is a snapshot that stays readable for at least an hour. Connect again to see newer data.
     """
     # Imported here so that the collector's process does not load DuckDB.
-    from vdiscope.folder.layout import DataFolder
+    from vdiscope.config.folder import DataFolder
     from vdiscope.query.views import connect_to
 
     return connect_to(DataFolder.at(data_dir))
@@ -114,8 +114,8 @@ def _run(
     period: Period,
     options: _Options,
 ) -> _Result:
-    from vdiscope.folder.layout import DataFolder
-    from vdiscope.knowledge.site import load_site
+    from vdiscope.config.folder import DataFolder
+    from vdiscope.definitions.site import load_site
     from vdiscope.query.views import connect_to
 
     folder = DataFolder.at(data_dir)

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo
 
 from vdiscope.errors import VdiscopeError
 
@@ -81,7 +82,15 @@ def union(periods: Iterable[Period]) -> list[Period]:
     return merged
 
 
-def parse_time(text: str) -> datetime:
+def time_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'"{name}" is not a time zone. Write it as Europe/Berlin or UTC') from None
+
+
+def parse_time(text: str, zone: tzinfo = UTC) -> datetime:
+    """A time without an offset is on the clock of `zone`."""
     text = text.strip()
     try:
         if text.lower() == "now":
@@ -89,16 +98,18 @@ def parse_time(text: str) -> datetime:
         if age := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text.lower()):
             return now() - timedelta(**{_AGE_UNITS[age[2]]: float(age[1])})
         time = datetime.fromisoformat(text)
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+        return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise VdiscopeError(
             f'"{text}" is not a time. Write it as 2026-03-01T10:00, or as an age such as 7d.'
         ) from None
 
 
-def parse_period(start: str | None, end: str | None) -> Period:
+def parse_period(start: str | None, end: str | None, zone: tzinfo = UTC) -> Period:
     """An end that is not given is open."""
-    period = Period(parse_time(start) if start else ALL_TIME.start, parse_time(end) if end else ALL_TIME.end)
+    period = Period(
+        parse_time(start, zone) if start else ALL_TIME.start, parse_time(end, zone) if end else ALL_TIME.end
+    )
     if period.start >= period.end:
         raise VdiscopeError(f"The period starts ({start}) no earlier than it ends ({end}).")
     return period

@@ -8,7 +8,7 @@ from harness import Served
 
 COMPACT = """
 import sys
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config.folder import DataFolder
 from vdiscope.periods import now
 from vdiscope.store.compaction import compact
 from vdiscope.store.samples import Samples

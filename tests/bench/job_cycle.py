@@ -7,8 +7,8 @@ from measuring import Result, scratch
 from stores import END, history, long_store, long_store_hosts
 
 from harness import rows, store_live
-from vdiscope.folder.layout import DataFolder
-from vdiscope.jobs.cycle import Jobs
+from vdiscope.config.folder import DataFolder
+from vdiscope.engine.cycle import Jobs
 from vdiscope.periods import MINUTE
 
 CYCLES = 9

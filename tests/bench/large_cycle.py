@@ -20,8 +20,8 @@ END, CYCLES = START + timedelta(hours=2, minutes=55), 4
 # It runs a cycle for each line that it reads, and prints the seconds and its peak memory so far.
 JOBS = """
 import resource, sys, time
-from vdiscope.folder.layout import DataFolder
-from vdiscope.jobs.cycle import Jobs
+from vdiscope.config.folder import DataFolder
+from vdiscope.engine.cycle import Jobs
 jobs = Jobs(DataFolder.at(sys.argv[1]))
 for _ in sys.stdin:
     began = time.perf_counter()

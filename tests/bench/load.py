@@ -24,7 +24,7 @@ BATCH_LINES = 5000
 
 @cache
 def agents_program():
-    built = Path(sys.prefix) / "tools" / "bench"
+    built = Path(sys.prefix) / "go" / "bench"
     subprocess.run(
         [program("go"), "build", "-o", f"{built}{os.sep}", "."],
         cwd=Path(__file__).parent / "agents",

@@ -7,7 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
-sys.path.insert(1, str(Path(__file__).parents[1]))
+sys.path.insert(1, str(Path(__file__).parents[1] / "support"))
 
 from measuring import say
 

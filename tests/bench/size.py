@@ -5,7 +5,7 @@ from load import bodies, check_stored
 from measuring import Result, say, scratch
 from peers import VictoriaMetrics
 
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config.folder import DataFolder
 from vdiscope.store.samples import Samples
 
 

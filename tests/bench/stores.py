@@ -6,8 +6,8 @@ from ingest import collect_and_compact
 from load import START, bodies, check_stored
 from measuring import prepared
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.jobs.cycle import Jobs
+from vdiscope.config.folder import DataFolder
+from vdiscope.engine.cycle import Jobs
 
 # In the middle of a day and of an hour, as a running server mostly is.
 END = START + timedelta(days=30, hours=12, minutes=30)

@@ -10,7 +10,7 @@ from vdiscope.cli.options import Data, data_folder
 from vdiscope.errors import VdiscopeError
 
 if TYPE_CHECKING:
-    from vdiscope.knowledge.inventory import Role
+    from vdiscope.definitions.inventory import Role
 
 AGENT_FOLDER = r"C:\Program Files\vdiscope-agent"
 
@@ -46,9 +46,9 @@ def telegraf(
     data: Data = None,
 ) -> None:
     """Print the Telegraf configuration for a role."""
-    from vdiscope.agents.telegraf import AgentOptions, telegraf_config
-    from vdiscope.knowledge.catalog import load_catalog
-    from vdiscope.knowledge.events import load_events
+    from vdiscope.clients.telegraf import AgentOptions, telegraf_config
+    from vdiscope.definitions.catalog import load_catalog
+    from vdiscope.definitions.events import load_events
 
     site = data_folder(data)
     options = AgentOptions(_role(role), url, folder, tls_ca, vcenter_ca, citrix, appv)
@@ -57,8 +57,8 @@ def telegraf(
 
 def perfmon(role: RoleName, data: Data = None) -> None:
     """Print a role's counter list for logman, to record without an agent."""
-    from vdiscope.agents.perfmon import logman_list
-    from vdiscope.knowledge.catalog import load_catalog
+    from vdiscope.clients.perfmon import logman_list
+    from vdiscope.definitions.catalog import load_catalog
 
     print(logman_list(load_catalog(data_folder(data)), _role(role)), end="")
 
@@ -67,7 +67,7 @@ def helpers(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("helpers"),
 ) -> None:
     """Write the PowerShell helpers for session hosts and desktops."""
-    from vdiscope.agents.counters import AGENT_FILES
+    from vdiscope.clients.counters import AGENT_FILES
 
     out.mkdir(parents=True, exist_ok=True)
     for script in sorted((AGENT_FILES / "helpers").glob("*.ps*1")):
@@ -75,7 +75,7 @@ def helpers(
 
 
 def _role(name: str) -> "Role":
-    from vdiscope.knowledge.inventory import Role
+    from vdiscope.definitions.inventory import Role
 
     roles: dict[str, Role] = {role: role for role in get_args(Role)}
     if name.lower() not in roles:

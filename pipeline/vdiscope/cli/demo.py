@@ -16,9 +16,9 @@ import typer
 
 from vdiscope.cli.options import Data, Format, data_folder
 from vdiscope.cli.serving import Listen, QueryListen, log_addresses, part_addresses, stop_on_signal
+from vdiscope.config import durable
+from vdiscope.config.folder import LEDGER, DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder import durable
-from vdiscope.folder.layout import LEDGER, DataFolder
 from vdiscope.periods import MINUTE, floor, now
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ def demo(
 ) -> None:
     """Send a simulated estate through the write API, show its figures and findings, and write a report."""
     from vdiscope.cli.summary import summarise
-    from vdiscope.folder.tokens import load_tokens
-    from vdiscope.jobs.cycle import Jobs
+    from vdiscope.config.tokens import load_tokens
+    from vdiscope.engine.cycle import Jobs
     from vdiscope.server.supervisor import Server
     from vdiscope.simulation import demo_estate
 
@@ -98,8 +98,8 @@ def _demo_folder(folder: DataFolder) -> DataFolder:
 def _send(folder: DataFolder, address: str, bodies: Iterable[bytes]) -> None:
     import urllib3
 
-    from vdiscope.folder.config import load_config
-    from vdiscope.folder.tokens import load_tokens
+    from vdiscope.config.settings import load_config
+    from vdiscope.config.tokens import load_tokens
 
     tls = load_config(folder).tls
     # The certificate names the server as others see it, so it is checked by its fingerprint.

@@ -15,14 +15,14 @@ from vdiscope.cli.output import print_records, print_rows, terminal_text
 from vdiscope.display import some_of
 
 if TYPE_CHECKING:
-    from vdiscope.agents.checks import Check
+    from vdiscope.diagnose.checks import Check
 
 _MOST_HOSTS = 50
 
 
 def doctor(data: Data = None, output: Format = "table") -> None:
     """Say what is missing or wrong, and how to mend it. The status is 1 after an error, not a warning."""
-    from vdiscope.agents.doctor import examine
+    from vdiscope.diagnose.doctor import examine
 
     checks = examine(data_folder(data))
     if output == "table":
@@ -35,7 +35,7 @@ def doctor(data: Data = None, output: Format = "table") -> None:
 
 
 def _print_hosts(hosts: Sequence[Check]) -> None:
-    from vdiscope.agents.heard import CLOCK_TOLERANCE_SECONDS
+    from vdiscope.diagnose.last_seen import CLOCK_TOLERANCE_SECONDS
 
     def clock(skew: float | None) -> str | None:
         if skew is None:

@@ -30,9 +30,9 @@ def grafana(
 ) -> None:
     """Write Grafana's data source, dashboards and alert rules, with the levels of this site's rules."""
     # mypy knows that package by the name of its folder.
+    from vdiscope.config.settings import load_config
     from vdiscope.dashboards.export import export_grafana  # type: ignore[import-not-found]
-    from vdiscope.folder.config import load_config
-    from vdiscope.knowledge.site import load_site
+    from vdiscope.definitions.site import load_site
 
     folder = data_folder(data)
     if data and not folder.root.is_dir():

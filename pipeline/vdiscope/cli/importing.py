@@ -13,12 +13,12 @@ import typer
 
 from vdiscope.cli.options import Data, Format, data_folder, folder_for_real_data
 from vdiscope.cli.output import print_records, progress_bar, terminal_text
+from vdiscope.config.folder import DataFolder
 from vdiscope.display import counted
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.layout import DataFolder
 
 if TYPE_CHECKING:
-    from vdiscope.jobs.derive import Runner
+    from vdiscope.engine.derive import Runner
     from vdiscope.store.imports import Import, ImportOptions
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def analyze(
 ) -> None:
     """Summarise files and write a report: figures, findings, and what could not be evaluated. Nothing is stored."""
     from vdiscope.cli.summary import summarise
-    from vdiscope.knowledge.site import site_files
+    from vdiscope.definitions.site import site_files
     from vdiscope.store.imports import ImportOptions
 
     if out.exists() and any(path.exists() and out.samefile(path) for path in files):
@@ -118,7 +118,7 @@ def rebuild(
     ] = None,
 ) -> None:
     """Work out all figures and findings again, with today's catalog, rules and inventory."""
-    from vdiscope.jobs.cycle import Jobs
+    from vdiscope.engine.cycle import Jobs
 
     folder = data_folder(data)
     if not folder.exists():
@@ -132,12 +132,12 @@ def rebuild(
 
 
 def _runner(ray_address: str | None) -> AbstractContextManager[Runner]:
-    from vdiscope.jobs.derive import in_this_process
+    from vdiscope.engine.derive import in_this_process
 
     if not ray_address:
         return nullcontext(in_this_process)
     try:
-        from vdiscope.jobs.on_ray import cluster
+        from vdiscope.engine.on_ray import cluster
     except ModuleNotFoundError as error:
         raise VdiscopeError(f"--ray needs {error.name}. Install vdiscope with its `ray` extra.") from None
     return cluster(ray_address)
@@ -152,8 +152,8 @@ def _load(
     keep: bool = True,
 ) -> list[dict[str, object]]:
     """A row for each file that worked. One that does not is named, and the rest go on. No options means undo."""
-    from vdiscope.jobs.cycle import Jobs
-    from vdiscope.jobs.importing import add_inventory, import_file, undo_import
+    from vdiscope.engine.cycle import Jobs
+    from vdiscope.ingest.importing import add_inventory, import_file, undo_import
 
     if inventory:
         with progress_bar(inventory.name) as progress:

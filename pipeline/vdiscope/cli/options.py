@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.layout import DataFolder
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ Data = Annotated[
     Path | None, typer.Option(metavar="DIR", help=f"The data folder. [default: ./{DEFAULT_DATA}]")
 ]
 Format = Annotated[OutputFormat, typer.Option("--format", help="How to print the result.")]
-_WHEN = "ISO 8601 (UTC unless it has an offset), or an age such as 7d."
+_WHEN = "ISO 8601 (in the site's time zone unless it has an offset), or an age such as 7d."
 From = Annotated[str | None, typer.Option("--from", metavar="TIME", help=f"The start: {_WHEN}")]
 To = Annotated[str | None, typer.Option("--to", metavar="TIME", help=f"The end: {_WHEN}")]
 

@@ -12,8 +12,8 @@ from vdiscope.display import counted, number_text, some_of
 from vdiscope.periods import MINUTE, parse_period
 
 if TYPE_CHECKING:
-    from vdiscope.query.explain import Explanation
-    from vdiscope.query.person import Stay
+    from vdiscope.diagnose.explain import Explanation
+    from vdiscope.diagnose.person import Stay
 
 _MOST_COUNTERS = 24
 _SESSION_FIGURES = {
@@ -36,8 +36,8 @@ def user(
 
     Without --from or --to, it covers their last 24 hours of data.
     """
-    from vdiscope.knowledge.site import load_site
-    from vdiscope.query.person import stays_of
+    from vdiscope.definitions.site import load_site
+    from vdiscope.diagnose.person import stays_of
     from vdiscope.query.views import connect_to
 
     folder = data_folder(data)
@@ -60,7 +60,7 @@ def explain(
     output: Format = "table",
 ) -> None:
     """Show the counters, conversion and coverage behind a figure, for the latest minute that has it."""
-    from vdiscope.query.explain import explain as explain_figure
+    from vdiscope.diagnose.explain import explain as explain_figure
 
     result = explain_figure(data_folder(data), host, metric, parse_period(start, end))
     if output == "table":

@@ -13,9 +13,9 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
+from vdiscope.config import durable
+from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder import durable
-from vdiscope.folder.layout import DataFolder
 from vdiscope.query.latest import Latest, changes
 from vdiscope.query.views import new_database
 

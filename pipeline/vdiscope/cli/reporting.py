@@ -41,11 +41,11 @@ def report(
     ] = None,
 ) -> None:
     """Write a report as one HTML page, or mail it."""
-    from vdiscope.folder.config import load_config
+    from vdiscope.config.settings import load_config
+    from vdiscope.notify.smtp import deliver, failure_text
     from vdiscope.reports.kinds import build_report
     from vdiscope.reports.mail import compose
     from vdiscope.reports.page import write_page
-    from vdiscope.reports.smtp import deliver, failure_text
 
     folder, period = data_folder(data), parse_period(start, end or "now")
     config = load_config(folder)
@@ -76,7 +76,7 @@ def report(
 
 
 def _zone(name: str | None) -> tzinfo:
-    from vdiscope.folder.mail_config import time_zone
+    from vdiscope.config.mail import time_zone
 
     try:
         return time_zone(name) if name else UTC

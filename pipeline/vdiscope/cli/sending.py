@@ -24,9 +24,9 @@ from vdiscope.errors import VdiscopeError
 from vdiscope.logs import log_with_times
 
 if TYPE_CHECKING:
-    from vdiscope.agents.remote import Remote
-    from vdiscope.agents.ship import ReadOptions
-    from vdiscope.agents.targets import Target
+    from vdiscope.clients.remote import Remote
+    from vdiscope.clients.ship import ReadOptions
+    from vdiscope.clients.targets import Target
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +64,9 @@ def ship(
     encoding: Encoding = None,
 ) -> None:
     """Send `esxtop -b` from standard input, or the counter files of a folder, to a server."""
-    from vdiscope.agents.outbox import Outbox
-    from vdiscope.agents.remote import Remote
-    from vdiscope.agents.ship import ReadOptions, WatchedFolder
+    from vdiscope.clients.outbox import Outbox
+    from vdiscope.clients.remote import Remote
+    from vdiscope.clients.ship import ReadOptions, WatchedFolder
 
     if watch is None and (once or sys.stdin.isatty()):
         raise VdiscopeError("Pipe `esxtop -b` into this command, or name a folder with --watch.")
@@ -93,8 +93,8 @@ def ship(
 
 
 def _ship_input(remote: Remote, options: ReadOptions, wait: float) -> None:
-    from vdiscope.agents.outbox import Outbox
-    from vdiscope.agents.ship import ship_stream
+    from vdiscope.clients.outbox import Outbox
+    from vdiscope.clients.ship import ship_stream
 
     outbox = Outbox(remote)
     try:
@@ -154,10 +154,10 @@ def probe(
     output: Format = "table",
 ) -> None:
     """Time a URL, a Citrix XML broker or a command: once, on an interval, or under a ramp of load."""
-    from vdiscope.agents.outbox import Outbox
-    from vdiscope.agents.probe import Probe
-    from vdiscope.agents.remote import Remote
-    from vdiscope.agents.targets import Web, broker_targets, command_target, url_target
+    from vdiscope.clients.outbox import Outbox
+    from vdiscope.clients.probe import Probe
+    from vdiscope.clients.remote import Remote
+    from vdiscope.clients.targets import Web, broker_targets, command_target, url_target
 
     log_with_times("probe")
     web = Web(timeout, target_ca, proxy, clients=ramp or 1)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vdiscope.cli.options import Data, folder_for_real_data
+from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.layout import DataFolder
 from vdiscope.logs import log_with_times
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def serve(
     ] = None,
 ) -> None:
     """Take writes from Telegraf, keep the figures and findings up to date, and answer Grafana."""
-    from vdiscope.folder.tokens import load_tokens
+    from vdiscope.config.tokens import load_tokens
     from vdiscope.server.status import keep_sharing, withdraw
     from vdiscope.server.supervisor import Server
 
@@ -62,7 +62,7 @@ def serve(
 
 def part_addresses(folder: DataFolder, listen: str | None, query_listen: str | None) -> dict[str, str]:
     """The parts that the folder's configuration calls for, with their addresses, for `Server`."""
-    from vdiscope.folder.config import load_config
+    from vdiscope.config.settings import load_config
 
     config = load_config(folder)
     return {
@@ -74,7 +74,7 @@ def part_addresses(folder: DataFolder, listen: str | None, query_listen: str | N
 
 
 def log_addresses(folder: DataFolder, server: "Server") -> None:
-    from vdiscope.folder.config import load_config
+    from vdiscope.config.settings import load_config
 
     scheme = "https" if load_config(folder).tls else "http"
     for name, work, variable in (

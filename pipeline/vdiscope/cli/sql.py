@@ -14,9 +14,9 @@ import typer
 
 from vdiscope.cli.options import Data, Format, OutputFormat, data_folder
 from vdiscope.cli.output import print_rows, terminal_text
+from vdiscope.config import durable
+from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder import durable
-from vdiscope.folder.layout import DataFolder
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

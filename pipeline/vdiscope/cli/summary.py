@@ -7,9 +7,9 @@ from pathlib import Path
 
 from vdiscope.cli.options import OutputFormat
 from vdiscope.cli.output import print_records, print_rows, print_wrapped, terminal_text
+from vdiscope.config.folder import DataFolder
+from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.display import counted, some_of
-from vdiscope.folder.layout import DataFolder
-from vdiscope.knowledge.inventory import HYPERVISORS
 from vdiscope.periods import ALL_TIME
 from vdiscope.query.records import Record
 from vdiscope.reports import figures

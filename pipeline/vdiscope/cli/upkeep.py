@@ -33,7 +33,7 @@ def token(
     drop_old: Annotated[bool, typer.Option("--drop-old", help="Stop taking the old write token.")] = False,
 ) -> None:
     """Print or change a token."""
-    from vdiscope.folder import tokens
+    from vdiscope.config import tokens
 
     folder = data_folder(data)
     if not folder.exists():

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import duckdb
 import polars as pl
 
-from vdiscope.jobs.formulas import MAX_GAP
-from vdiscope.knowledge.rules import Rule
-from vdiscope.knowledge.site import Site
+from vdiscope.definitions.rules import Rule
+from vdiscope.definitions.site import Site
+from vdiscope.model.formulas import MAX_GAP
 from vdiscope.periods import MINUTE, Period
 from vdiscope.query.records import Record, records
 from vdiscope.store.table import sql_text

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Mapping
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.knowledge.site import Watched, load_site
+from vdiscope.config.folder import DataFolder
+from vdiscope.definitions.site import Watched, load_site
 from vdiscope.query.stored import Stored
 from vdiscope.query.views import public_statements
 

@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict
 from datetime import timedelta
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.knowledge.baselines import CONDITIONS
-from vdiscope.knowledge.site import Site
+from vdiscope.config.folder import DataFolder
+from vdiscope.definitions.baselines import CONDITIONS
+from vdiscope.definitions.site import Site
 from vdiscope.periods import EPOCH
 from vdiscope.store import damage
 from vdiscope.store.imports import list_imports
@@ -40,7 +40,7 @@ class Stored:
 
     def _changed(self, table: Table) -> bool:
         if table.name not in self._listed:
-            damage.glance(table)
+            damage.quarantine(table)
         before, self._listed[table.name] = self._listed.get(table.name), table.files()
         return before is not self._listed[table.name]
 

@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config.folder import DataFolder
 
 if TYPE_CHECKING:
-    from vdiscope.knowledge.catalog import Catalog, Metric
-    from vdiscope.knowledge.site import Site
+    from vdiscope.definitions.catalog import Catalog, Metric
+    from vdiscope.definitions.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def connect_for(folder: DataFolder, query: str) -> duckdb.DuckDBPyConnection:
 
 def view_script(folder: DataFolder, site: Site | None = None, only: Container[str] | None = None) -> str:
     """Creates the views as they are now. With `only`, it creates those named, without their comments."""
-    from vdiscope.knowledge.site import load_site
+    from vdiscope.definitions.site import load_site
     from vdiscope.query.stored import Stored
 
     site = site or load_site(folder)
@@ -104,7 +104,7 @@ def macros() -> dict[str, str]:
 
 
 def views(catalog: Catalog) -> list[View]:
-    from vdiscope.knowledge.names import QUALIFIED
+    from vdiscope.definitions.names import QUALIFIED
 
     peaks = [
         metric.model_copy(

@@ -1,7 +1,7 @@
 """Everything found in the data, worst first, with the evidence."""
 
+from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.display import counted
-from vdiscope.knowledge.inventory import HYPERVISORS
 from vdiscope.reports import figures
 from vdiscope.reports.document import Report, Section, Table
 from vdiscope.reports.evidence import overview

@@ -6,10 +6,10 @@ from datetime import timedelta
 
 import polars as pl
 
-from vdiscope.jobs.expressions import POOL_OR_STEM
-from vdiscope.jobs.formulas import MAX_GAP
-from vdiscope.knowledge.inventory import HYPERVISORS
-from vdiscope.knowledge.rules import Rule
+from vdiscope.definitions.inventory import HYPERVISORS
+from vdiscope.definitions.rules import Rule
+from vdiscope.model.expressions import POOL_OR_STEM
+from vdiscope.model.formulas import MAX_GAP
 from vdiscope.periods import HOUR, MINUTE, Period
 from vdiscope.query.records import Record
 from vdiscope.reports.clock import duration_text, step_for

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 
+from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.display import counted
-from vdiscope.knowledge.inventory import HYPERVISORS
 from vdiscope.periods import Period
 from vdiscope.query.records import Record
 from vdiscope.reports import figures

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, tzinfo
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.knowledge.site import Site
+from vdiscope.config.folder import DataFolder
+from vdiscope.definitions.site import Site
 from vdiscope.periods import DAY
 from vdiscope.reports.analysis import analysis_report
 from vdiscope.reports.capacity import WEEK, capacity_report

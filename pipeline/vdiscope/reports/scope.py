@@ -8,8 +8,8 @@ from functools import cached_property
 
 from duckdb import DuckDBPyConnection
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.knowledge.site import Site, load_site
+from vdiscope.config.folder import DataFolder
+from vdiscope.definitions.site import Site, load_site
 from vdiscope.periods import ALL_TIME, MINUTE, Period, floor, now
 from vdiscope.query.coverage import Coverage, coverage
 from vdiscope.query.records import Record, records

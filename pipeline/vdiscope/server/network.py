@@ -3,9 +3,9 @@
 import ipaddress
 from pathlib import Path
 
+from vdiscope.config.folder import DataFolder
+from vdiscope.config.settings import Config
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.config import Config
-from vdiscope.folder.layout import DataFolder
 
 
 def tls_files(folder: DataFolder, config: Config, address: str) -> tuple[Path, Path] | None:

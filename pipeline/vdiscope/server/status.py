@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config.folder import DataFolder
 
 _SHARED = "state/servers"
 _SHARED_AT = "shared_at_seconds"

@@ -12,8 +12,8 @@ from types import TracebackType
 
 from filelock import FileLock, Timeout
 
+from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.layout import DataFolder
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Part:
             sys.executable,
             "-P",
             "-m",
-            "vdiscope.server.part",
+            "vdiscope.server.child_process",
             self.name,
             str(self._folder.root),
             self.address,

@@ -9,9 +9,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from vdiscope.config import durable
+from vdiscope.config.folder import LEDGER, DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder import durable
-from vdiscope.folder.layout import LEDGER, DataFolder
 from vdiscope.store import damage
 from vdiscope.store.disk import Disk
 from vdiscope.store.imports import SCRATCH_PREFIX, entry_key

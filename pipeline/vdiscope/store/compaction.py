@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import datetime, timedelta
 
 from vdiscope._collector import merge
-from vdiscope.folder import durable
+from vdiscope.config import durable
 from vdiscope.periods import DAY, HOUR
 from vdiscope.store.samples import LIVE, Samples, origin_of, overlapping, table_file
 from vdiscope.store.table import TableFile

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from vdiscope.folder import durable
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config import durable
+from vdiscope.config.folder import DataFolder
 from vdiscope.periods import Period, now
 from vdiscope.store.opening import storage_of
 from vdiscope.store.table import Table, TableFile
@@ -53,13 +53,13 @@ def losses(folder: DataFolder) -> list[Loss]:
     return found
 
 
-def glance(table: Table) -> bool:
+def quarantine(table: Table) -> bool:
     """Sets aside the files that are gone, or whose size or end is wrong. True if there were any."""
     found = [_set_aside(table, file, cause) for file, cause in _outside(table, table.files()).items()]
     return any(found)
 
 
-def patrol(tables: Sequence[Table]) -> Iterator[bool]:
+def scrub(tables: Sequence[Table]) -> Iterator[bool]:
     """Reads every file to its end, the last written first, a piece for each step. True sets one aside."""
     listed = [(table, file) for table in tables for file in table.files()]
     for table, file in sorted(listed, key=lambda each: each[1].written_at, reverse=True):
@@ -67,7 +67,7 @@ def patrol(tables: Sequence[Table]) -> Iterator[bool]:
             yield bool(cause) and _set_aside(table, file, cause)
 
 
-def take_back(table: Table) -> None:
+def restore(table: Table) -> None:
     """Adds again each lost file of which a sound copy was put in its place."""
     for loss in losses(table.folder):
         if loss.table == table.name and not any(_inside(table, loss.file)):

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 import polars as pl
 
-from vdiscope.folder import durable
+from vdiscope.config import durable
 from vdiscope.periods import ALL_TIME, DAY, HOUR, Period, floor
 from vdiscope.store.table import Columns, ColumnType, Table, TableFile
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from vdiscope.folder import durable
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config import durable
+from vdiscope.config.folder import DataFolder
 from vdiscope.store.disk_log import DiskLog
 from vdiscope.store.storage import size_fault
 
@@ -62,7 +62,7 @@ class Disk:
     def faults(self, folder: str, sizes: Mapping[str, int]) -> dict[str, str]:
         return {key: fault for key, size in sizes.items() if (fault := _fault(self.workspace(key), size))}
 
-    def turn(self, on_takeover: Callable[[], None]) -> AbstractContextManager[object]:
+    def lease(self, on_takeover: Callable[[], None]) -> AbstractContextManager[object]:
         return nullcontext()
 
     def attach(self, connection: object) -> None:

@@ -9,8 +9,8 @@ from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError
 from filelock import BaseFileLock, FileLock
 
+from vdiscope.config import durable
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder import durable
 from vdiscope.store.storage import T
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
+from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.layout import DataFolder
 from vdiscope.store.disk import Disk
 from vdiscope.store.storage import Storage
 

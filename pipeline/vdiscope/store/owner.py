@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock
 
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config.folder import DataFolder
 from vdiscope.periods import now, to_micros
 from vdiscope.store.opening import storage_of
 from vdiscope.store.table import stored_tables
@@ -22,6 +22,6 @@ def jobs_lock(folder: DataFolder) -> Iterator[None]:
 
     with (
         FileLock(folder.state / "jobs.lock", is_singleton=True),
-        storage_of(folder).turn(shut_out_the_last_owner),
+        storage_of(folder).lease(shut_out_the_last_owner),
     ):
         yield

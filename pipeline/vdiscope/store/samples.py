@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from vdiscope._collector import WrittenFile
-from vdiscope.folder.layout import DataFolder
+from vdiscope.config.folder import DataFolder
 from vdiscope.periods import from_micros
 from vdiscope.store.table import Columns, Table, TableFile
 

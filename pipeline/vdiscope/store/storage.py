@@ -70,7 +70,7 @@ class Storage(Protocol):
     def faults(self, folder: str, sizes: Mapping[str, int]) -> dict[str, str]:
         """What is wrong with any of these Parquet files in `folder`, as far as shows without reading them."""
 
-    def turn(self, on_takeover: Callable[[], None]) -> AbstractContextManager[object]:
+    def lease(self, on_takeover: Callable[[], None]) -> AbstractContextManager[object]:
         """Keeps out other data folders. `on_takeover` is called if the last turn was never given up."""
 
     def attach(self, connection: "DuckDBPyConnection") -> None:

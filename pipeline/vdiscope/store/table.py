@@ -21,8 +21,8 @@ from deltalake.transaction import (
     Transaction,
 )
 
+from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.layout import DataFolder
 from vdiscope.periods import MICROSECOND, Period, from_micros, now, to_micros
 from vdiscope.store.disk_log import LINES
 from vdiscope.store.opening import storage_of

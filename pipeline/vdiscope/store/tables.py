@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.knowledge.catalog import Catalog
+from vdiscope.config.folder import DataFolder
+from vdiscope.definitions.catalog import Catalog
 from vdiscope.store.samples import Samples
 from vdiscope.store.table import ColumnType, Table
 

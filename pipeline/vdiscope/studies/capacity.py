@@ -11,9 +11,9 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy import stats
 
+from vdiscope.definitions.site import Site
 from vdiscope.display import counted, number_text, some_of
 from vdiscope.errors import VdiscopeError
-from vdiscope.knowledge.site import Site
 from vdiscope.periods import Period
 from vdiscope.query.records import Record
 from vdiscope.studies import costs

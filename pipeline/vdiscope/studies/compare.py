@@ -10,9 +10,9 @@ from itertools import combinations
 import duckdb
 import polars as pl
 
+from vdiscope.definitions.site import Site
 from vdiscope.display import some_of
 from vdiscope.errors import VdiscopeError
-from vdiscope.knowledge.site import Site
 from vdiscope.periods import Period
 from vdiscope.query.records import Record
 from vdiscope.studies import measures, scope

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from vdiscope.knowledge.site import Site
+from vdiscope.definitions.site import Site
 from vdiscope.periods import DAY, HOUR
 from vdiscope.studies.intervals import Array
 

@@ -9,10 +9,10 @@ import duckdb
 import numpy as np
 import polars as pl
 
+from vdiscope.definitions.rules import Rule
+from vdiscope.definitions.site import Site
 from vdiscope.display import counted, number_text, some_of
 from vdiscope.errors import VdiscopeError
-from vdiscope.knowledge.rules import Rule
-from vdiscope.knowledge.site import Site
 from vdiscope.periods import MINUTE, Period
 from vdiscope.query.records import Record, records
 from vdiscope.studies import curve, scope

@@ -7,9 +7,9 @@ from typing import Literal
 import duckdb
 import polars as pl
 
-from vdiscope.knowledge.catalog import Metric
-from vdiscope.knowledge.inventory import HYPERVISORS
-from vdiscope.knowledge.site import Site
+from vdiscope.definitions.catalog import Metric
+from vdiscope.definitions.inventory import HYPERVISORS
+from vdiscope.definitions.site import Site
 from vdiscope.studies.days import with_days, with_slots
 from vdiscope.studies.scope import TIMING_METRIC, Group, read
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 import duckdb
 import polars as pl
 
-from vdiscope.knowledge.inventory import HYPERVISORS
+from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.periods import ALL_TIME, HOUR, Period
 from vdiscope.studies.costs import GAUGES
 from vdiscope.studies.days import with_days

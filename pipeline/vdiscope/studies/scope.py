@@ -10,9 +10,9 @@ from itertools import combinations
 import duckdb
 import polars as pl
 
+from vdiscope.definitions.names import full_name, short_name
 from vdiscope.display import some_of
 from vdiscope.errors import VdiscopeError
-from vdiscope.knowledge.names import full_name, short_name
 from vdiscope.periods import MICROSECOND, MINUTE, Period, union
 from vdiscope.query.records import records
 

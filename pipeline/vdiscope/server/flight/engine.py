@@ -14,8 +14,8 @@ import duckdb
 import psutil
 import pyarrow as pa
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.folder.query_config import Query
+from vdiscope.config.folder import DataFolder
+from vdiscope.config.query import Query
 from vdiscope.query.views import macros, new_database
 from vdiscope.server.flight import guard, wire
 from vdiscope.server.flight.refusal import Refusal

@@ -18,11 +18,11 @@ from google.protobuf.message import DecodeError
 from pyarrow import flight
 from pydantic import BaseModel, ValidationError
 
+from vdiscope.config.folder import DataFolder
+from vdiscope.config.query import DATABASE, Query
+from vdiscope.config.settings import load_config
+from vdiscope.config.tokens import load_tokens, note_source
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder.config import load_config
-from vdiscope.folder.layout import DataFolder
-from vdiscope.folder.query_config import DATABASE, Query
-from vdiscope.folder.tokens import load_tokens, note_source
 from vdiscope.server.flight.held import HeldResults
 from vdiscope.server.flight.refusal import Kind, Refusal
 from vdiscope.server.flight.wire import Result

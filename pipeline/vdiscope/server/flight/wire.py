@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from duckdb import DuckDBPyRelation
 
-from vdiscope.folder.query_config import Query
+from vdiscope.config.query import Query
 from vdiscope.server.flight.refusal import Refusal
 
 _ROWS_IN_A_STEP = 16_384

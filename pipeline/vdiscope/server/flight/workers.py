@@ -14,8 +14,8 @@ from typing import Any
 import psutil
 from deltalake.exceptions import DeltaError
 
-from vdiscope.folder.layout import DataFolder
-from vdiscope.folder.query_config import Query
+from vdiscope.config.folder import DataFolder
+from vdiscope.config.query import Query
 from vdiscope.query.latest import Latest, changes
 from vdiscope.server.flight import engine
 from vdiscope.server.flight.refusal import Refusal

@@ -13,9 +13,9 @@ from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from filelock import FileLock
 
+from vdiscope.config import durable
+from vdiscope.config.folder import FORMAT_FILE, FORMAT_VERSION, DataFolder, check_format
 from vdiscope.errors import VdiscopeError
-from vdiscope.folder import durable
-from vdiscope.folder.layout import FORMAT_FILE, FORMAT_VERSION, DataFolder, check_format
 from vdiscope.store.s3.lease import Lease
 from vdiscope.store.s3.objects import Objects
 from vdiscope.store.storage import T, size_fault
@@ -40,8 +40,8 @@ class Bucket:
     def __init__(self, folder: DataFolder, url: str) -> None:
         self.folder = folder
         self.objects = Objects(url)
-        self.lease = Lease(self.objects, folder.name)
-        self.turn_began = 0.0
+        self._lease = Lease(self.objects, folder.name)
+        self.lease_began = 0.0
         self._next_sweep = 0.0
         self._readable = self._writable = False
 
@@ -75,7 +75,7 @@ class Bucket:
         return self.objects.get(key)[0]
 
     def write(self, key: str, text: str) -> None:
-        self.lease.confirm()
+        self._lease.confirm()
         self.objects.put(key, text.encode())
 
     def move(self, key: str, new_key: str) -> None:
@@ -97,11 +97,14 @@ class Bucket:
         return {key: fault for key, size in doubted.items() if (fault := size_fault(self._size(key), size))}
 
     @contextmanager
-    def turn(self, on_takeover: Callable[[], None]) -> Iterator[None]:
+    def lease(self, on_takeover: Callable[[], None]) -> Iterator[None]:
         self.check_writable()
-        with self.lease.held(on_takeover):
-            self.turn_began = time.monotonic()
+        with self._lease.held(on_takeover):
+            self.lease_began = time.monotonic()
             yield
+
+    def confirm_lease(self) -> None:
+        self._lease.confirm()
 
     def attach(self, connection: "DuckDBPyConnection") -> None:
         from vdiscope.store.s3.reader import ParquetReader
@@ -166,7 +169,7 @@ class BucketLog:
         self._asked_at = float("-inf")
 
     def read(self, reading: Callable[[DeltaTable], T]) -> T | None:
-        if self._asked_at <= max(time.monotonic() - _FRESH_SECONDS, self._bucket.turn_began):
+        if self._asked_at <= max(time.monotonic() - _FRESH_SECONDS, self._bucket.lease_began):
             self._refresh()
         with self._errors():
             return reading(self._delta) if self._delta else None
@@ -189,7 +192,7 @@ class BucketLog:
                     storage_options=self._options,
                 )
         # Asked last: a takeover after this moment commits the next version itself, and so refuses ours.
-        self._bucket.lease.confirm()
+        self._bucket.confirm_lease()
         return self._delta
 
     def sync(self, delta: DeltaTable) -> None:

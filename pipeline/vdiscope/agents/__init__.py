@@ -1,1 +1,0 @@
-"""What runs outside the server: agent configurations, the shipper and the probe."""

@@ -1,0 +1,1 @@
+"""What sends data to the server: ship, probe and the agents' configuration."""

@@ -1,0 +1,1 @@
+"""Answers about one person, one figure or the server itself."""

@@ -1,0 +1,202 @@
+"""`doctor`'s checks of each machine: its last report, its clock, its counters and its rules."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cache
+from typing import get_args
+
+import duckdb
+
+from vdiscope.clients.counters import Counter, expected_counters
+from vdiscope.definitions.inventory import Role
+from vdiscope.definitions.names import Naming
+from vdiscope.definitions.site import Site
+from vdiscope.detect.silence import RETIRED_AFTER, allowed_gap
+from vdiscope.diagnose.checks import Check
+from vdiscope.diagnose.last_seen import CLOCK_TOLERANCE_SECONDS, LATELY, Heard, listen
+from vdiscope.display import counted, some_of
+from vdiscope.periods import DAY, HOUR, MINUTE, Period, now
+from vdiscope.query.coverage import coverage
+from vdiscope.query.records import Record, records
+from vdiscope.store.samples import Samples
+
+# A counter, and the names by which `samples` may hold it.
+Wanted = Sequence[tuple[Counter, set[tuple[str, str]]]]
+_MINUTES_WANTED = "minutes of data"
+
+
+def check_hosts(
+    connection: duckdb.DuckDBPyConnection, samples: Samples, site: Site, naming: Naming, *, simulated: bool
+) -> list[Check]:
+    """For each machine its `host` row, and then a row for each fault."""
+    newest = connection.sql("SELECT max(time) FROM stored.host_minutes WHERE time <= now()").fetchall()[0][0]
+    end = newest + MINUTE if newest else now()
+    lately = Period(end - LATELY, end)
+    # A machine that has been silent for longer is taken as retired.
+    hosts = _hosts(connection, "time >= $chosen", end - RETIRED_AFTER)
+
+    @cache
+    def machine(spelling: str, guest: str | None) -> str:
+        inside = guest and naming.machine(guest)
+        return inside if inside and inside in hosts else naming.machine(spelling)
+
+    heard = listen(connection, samples, lately, machine)
+    # These still send, but with old times.
+    hosts |= _hosts(
+        connection, "list_contains($chosen::VARCHAR[], host)", sorted(heard.keys() - hosts.keys())
+    )
+    wanted = {role: _spelled(site, role) for role in get_args(Role)}
+    disabled = _disabled_rules(connection, site, end)
+    checks = []
+    for name, host in hosts.items():
+        checks += _of_host(host, heard.get(name), wanted, disabled.get(name), site, simulated=simulated)
+    for name in sorted(heard.keys() - hosts.keys()):
+        # vSphere also reports clusters and datastores, which are no machines.
+        if heard[name].from_agent:
+            checks += _without_figures(name, heard[name], site)
+    return checks
+
+
+def _hosts(connection: duckdb.DuckDBPyConnection, where: str, chosen: object) -> dict[str, Record]:
+    found = records(
+        connection,
+        f"""
+        SELECT host, arg_max(role, time) AS role, max(time) AS last, arg_max(cpu_basis, time) AS cpu_basis,
+               bool_or(live_agent OR live_vsphere) AS live, arg_max(users, time) AS users
+        FROM stored.host_minutes WHERE {where} GROUP BY host ORDER BY host
+        """,
+        {"chosen": chosen},
+    )
+    return {host["host"]: host for host in found}
+
+
+def _spelled(site: Site, role: Role) -> Wanted:
+    spellings = site.catalog.spellings
+    return [
+        (counter, {(group, name) for group in spellings(counter.group) for name in spellings(counter.name)})
+        for counter in expected_counters(site.catalog, role)
+    ]
+
+
+def _disabled_rules(connection: duckdb.DuckDBPyConnection, site: Site, end: datetime) -> dict[str, list[str]]:
+    """Counters must have come lately. Logons and launches are rare, so any in the last week will do."""
+    verdicts = {
+        (each.host, each.rule.name): each.why_not
+        for each in coverage(connection, site, Period(end - RETIRED_AFTER, end + RETIRED_AFTER))
+    }
+    for each in coverage(connection, site, Period(end - LATELY, end)):
+        if not each.rule.timing_kind:
+            verdicts[each.host, each.rule.name] = each.why_not
+    disabled: dict[str, list[str]] = {host: [] for host, _ in verdicts}
+    for (host, rule), why_not in sorted(verdicts.items()):
+        if why_not and not why_not.endswith(_MINUTES_WANTED):
+            disabled[host].append(rule)
+    return disabled
+
+
+def _of_host(
+    host: Record,
+    heard: Heard | None,
+    wanted: Mapping[str, Wanted],
+    disabled: list[str] | None,
+    site: Site,
+    *,
+    simulated: bool,
+) -> list[Check]:
+    missing = _missing(host["role"], heard, wanted) if heard and not simulated else None
+    row = Check(
+        "host",
+        "ok",
+        "Nothing is amiss.",
+        host=host["host"],
+        role=host["role"],
+        last_reported=(heard and heard.last_arrival) or host["last"],
+        clock_skew_seconds=heard.clock_skew_seconds(site.config.server.flush_seconds) if heard else None,
+        missing_counters=None if missing is None else [str(each) for each in missing if not each.optional],
+        missing_optional_counters=None
+        if missing is None
+        else [str(each) for each in missing if each.optional],
+        disabled_rules=disabled,
+    )
+    # Brokers switch off empty desktops, and an imported file or a demo has an end.
+    must_report = host["live"] and not simulated and not (host["role"] == "desktop" and host["users"] == 0)
+    faults = [*(_silence(row, site) if must_report else []), *_clock(row), *_counters(row, heard)]
+    if host["role"] == "esxi" and host["cpu_basis"] == "nominal":
+        finding = (
+            "CPU use is measured against the rated clock, so with turbo it reads high and can pass 100%."
+        )
+        fix = "Give the all-core turbo clock as turbo_mhz in inventory.csv, then run `vdiscope rebuild`."
+        faults.append(Check("turbo", "warning", finding, fix))
+    return _with_faults(row, faults)
+
+
+def _without_figures(name: str, heard: Heard, site: Site) -> list[Check]:
+    skew = heard.clock_skew_seconds(site.config.server.flush_seconds)
+    row = Check("host", "ok", "", host=name, last_reported=heard.last_arrival, clock_skew_seconds=skew)
+    finding = "It sends data, but has no figures."
+    fix = (
+        "If it is new, wait a minute while `vdiscope serve` runs. Otherwise the catalog knows none of its "
+        "counters: use the configuration from `vdiscope export telegraf`."
+    )
+    return _with_faults(row, [*_clock(row), Check("figures", "warning", finding, fix)])
+
+
+def _with_faults(row: Check, faults: Sequence[Check]) -> list[Check]:
+    if faults:
+        row = replace(row, status="warning", finding=f"See {', '.join(each.check for each in faults)}.")
+    return [row, *(replace(each, host=row.host) for each in faults)]
+
+
+def _missing(role: str | None, heard: Heard, wanted: Mapping[str, Wanted]) -> list[Counter] | None:
+    """None if nothing says what to expect: the role is unknown, or the machine is seen through esxtop alone."""
+    expected = [each for each in wanted.get(role or "", []) if not each[0].of_vms]
+    if heard.measurements == {"esxtop"}:
+        return None
+    if any(name.startswith("vsphere_vm_") for name in heard.measurements):
+        expected += [each for each in wanted["esxi"] if each[0].of_vms]
+    current = heard.current_counters()
+    return [counter for counter, names in expected if names.isdisjoint(current)] if expected else None
+
+
+def _silence(row: Check, site: Site) -> Iterator[Check]:
+    rule = site.rules.get("silence")
+    if rule and row.last_reported and (age := now() - row.last_reported) > allowed_gap(rule):
+        yield Check("silence", "warning", f"No data for {_length(age)}.", rule.advice)
+
+
+def _length(time: timedelta) -> str:
+    unit, name = (
+        (DAY, "day") if time >= 2 * DAY else (HOUR, "hour") if time >= 2 * HOUR else (MINUTE, "minute")
+    )
+    return counted(time / unit, name)
+
+
+def _clock(row: Check) -> Iterator[Check]:
+    skew = row.clock_skew_seconds
+    if skew is not None and abs(skew) > CLOCK_TOLERANCE_SECONDS:
+        side = "ahead of" if skew > 0 else "behind"
+        finding = f"Its clock is about {_length(timedelta(seconds=abs(skew)))} {side} this server's."
+        fix = "Check the time zone and the time source of both. On Windows, run `w32tm /resync`."
+        yield Check("clock", "warning", finding, fix)
+
+
+def _counters(row: Check, heard: Heard | None) -> Iterator[Check]:
+    if not (row.missing_counters and heard):
+        return
+    finding = f"It does not send {some_of(row.missing_counters, 6)}."
+    if row.disabled_rules:
+        finding += f" Rules that cannot run there: {', '.join(row.disabled_rules)}."
+    install = f"Use the configuration from `vdiscope export telegraf --role {row.role}`."
+    if not heard.from_agent and not heard.from_vsphere:
+        fix = "Capture the counters that `vdiscope export perfmon` lists."
+    elif row.role in (None, "esxi"):
+        fix = (
+            "Use the configuration from `vdiscope export telegraf --role esxi`, and check that its vCenter "
+            "account can read this machine."
+        )
+    elif not heard.from_agent:
+        fix = f"Only vSphere reports this machine, so install Telegraf in it. {install}"
+    else:
+        fix = f"{install} If Performance Monitor lacks the counters too, rebuild them with `lodctr /R`."
+    yield Check("counters", "warning", finding, fix)

@@ -1,0 +1,1 @@
+"""Keeps the derived tables up to date."""

@@ -1,0 +1,1 @@
+"""Import, and the file formats that the collector does not read itself."""

@@ -1,0 +1,166 @@
+"""Gives each metric its first source that has a value, in an order that serves the formulas."""
+
+from datetime import timedelta
+from graphlib import CycleError, TopologicalSorter
+
+import polars as pl
+
+from vdiscope.config.tomlfile import Place
+from vdiscope.definitions.catalog import MAX_EARLIER_MINUTES, Catalog, Metric, Source
+from vdiscope.definitions.inventory import NUMBERS
+from vdiscope.model.expressions import NAME_STEM, checked, finite, number, reduced
+from vdiscope.periods import MINUTE, Period
+from vdiscope.store import derived
+from vdiscope.store.table import Table
+
+# The longest step between samples that still counts as one stretch of data.
+MAX_GAP = timedelta(minutes=15)
+LOOK_BACK = MAX_EARLIER_MINUTES * MINUTE + MAX_GAP
+
+_TEXTS = ("host", "role", "pool", "parent_host", "baseline")
+_GIVEN = ("stated_users", *(f"inventory_{name}" for name in NUMBERS))
+_RESERVED = {"time", "minutes", "cpu_basis", "earlier", "elapsed_minutes", "user_name", "session_id", "state"}
+
+
+def reading_column(metric: str, position: int) -> str:
+    return f"{metric} {position}"
+
+
+def source_column(metric: str) -> str:
+    return f"{metric} source"
+
+
+def inputs_of(source: Source) -> set[str]:
+    """The metrics and inventory columns that a source reads."""
+    if source.formula:
+        return set(pl.sql_expr(source.formula).meta.root_names())
+    return set(filter(None, (source.of_vms, source.of_parent, source.of_peers, source.earlier)))
+
+
+def read_earlier(host_minutes: Table, period: Period, catalog: Catalog) -> pl.DataFrame:
+    return derived.read(host_minutes, period, ["time", "host", *catalog.remembered])
+
+
+def evaluate(grid: pl.DataFrame, earlier: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    for metric in _in_order(catalog):
+        options: dict[int, pl.Expr] = {}
+        for position, (source, _) in enumerate(metric.sources):
+            if source.formula:
+                options[position] = number(source.formula)
+            elif not source.inputs:
+                options[position] = pl.lit(_related(grid, earlier, source))
+            elif reading_column(metric.name, position) in grid.columns:
+                options[position] = pl.col(reading_column(metric.name, position))
+        taken = (
+            pl.when(value.is_not_null()).then(pl.lit(index, pl.Int16)) for index, value in options.items()
+        )
+        grid = grid.with_columns(
+            finite(pl.coalesce(*options.values(), pl.lit(None, pl.Float64))).alias(metric.name),
+            pl.coalesce(*taken, pl.lit(None, pl.Int16)).alias(source_column(metric.name)),
+        )
+    bases = {index: source.basis for index, (source, _) in enumerate(catalog.metrics["cpu_pct"].sources)}
+    basis = pl.col(source_column("cpu_pct")).replace_strict(bases, default=None, return_dtype=pl.String)
+    return grid.with_columns(
+        cpu_basis=pl.when(pl.col("cpu_pct").is_not_null()).then(basis.fill_null("reported"))
+    )
+
+
+def _related(grid: pl.DataFrame, earlier: pl.DataFrame, source: Source) -> pl.Series:
+    """A value from other rows: a hypervisor's VMs, a VM's hypervisor, its peers, or its own past."""
+    (name,) = inputs_of(source)
+    known = grid.select("time", "host", "parent_host", value=name).drop_nulls("value")
+    if known.is_empty() and not source.earlier:
+        return pl.repeat(None, grid.height, dtype=pl.Float64, eager=True)
+    if source.earlier:
+        past = pl.concat(
+            [earlier.select("time", "host", value=name).drop_nulls("value"), known.drop("parent_host")]
+        )
+        return _against_earlier(grid, past, name, source)
+    value = reduced(pl.col("value"), source.across).cast(pl.Float64)
+    own, theirs = pl.col("host"), pl.col("parent_host")
+    if source.of_parent:
+        own, theirs = theirs, own
+    elif source.of_peers:
+        own = theirs = NAME_STEM
+    values = known.group_by("time", theirs.alias("key")).agg(value=value)
+    return grid.select("time", key=own).join(values, on=["time", "key"], how="left", maintain_order="left")[
+        "value"
+    ]
+
+
+def _against_earlier(grid: pl.DataFrame, past: pl.DataFrame, name: str, source: Source) -> pl.Series:
+    rows = grid.select("host", "time", name, latest=pl.col("time") - source.minutes * MINUTE).with_row_index()
+    by = ["host"]
+    if source.cumulative and past.height:
+        # Nothing is compared across a fall, when the count began again.
+        past = past.sort("host", "time").with_columns(
+            run=(pl.col("value").diff() < 0).fill_null(False).cum_sum()
+        )
+        rows = rows.join(past.drop("value"), on=["host", "time"], how="left")
+        by.append("run")
+    then = past.select(*by, then="time", earlier="value").sort("then")
+    return (
+        rows.sort("latest")
+        .join_asof(then, left_on="latest", right_on="then", by=by, tolerance=MAX_GAP, check_sortedness=False)
+        .with_columns(elapsed_minutes=(pl.col("time") - pl.col("then")).dt.total_minutes().cast(pl.Float64))
+        .sort("index")
+        .select(number(source.value))
+        .to_series()
+    )
+
+
+def _in_order(catalog: Catalog) -> list[Metric]:
+    graph = {
+        name: {each for source, _ in metric.sources for each in inputs_of(source) if each in catalog.metrics}
+        for name, metric in catalog.metrics.items()
+    }
+    try:
+        return [catalog.metrics[name] for name in TopologicalSorter(graph).static_order()]
+    except CycleError as error:
+        circle = error.args[1]
+        places = [place for name in circle for _, place in catalog.metrics[name].sources[:1]]
+        # The packaged catalog has no circle, so the site's own file is the one to name.
+        own = min(places, key=lambda place: "definitions" in place.path.parts)
+        raise own.error(f"these metrics depend on each other: {' > '.join(circle)}") from None
+
+
+def check_catalog(catalog: Catalog) -> None:
+    """Raises for the first name, pattern or expression that could not be evaluated."""
+    schema: dict[str, pl.DataType] = dict.fromkeys([*catalog.metrics, *_GIVEN], pl.Float64())
+    per_user = [metric.per_user for metric in catalog.metrics.values()]
+
+    def own_place(metric: Metric) -> Place:
+        return Place(metric.sources[0][1].path, (metric.name,))
+
+    # The site's own metrics come last, and a clash is theirs.
+    for metric in reversed([*catalog.session_metrics.values(), *catalog.metrics.values()]):
+        reserved = metric.name in {*_TEXTS, *_GIVEN, *_RESERVED} or metric.name.endswith("_peak")
+        if reserved or metric.per_user in schema or per_user.count(metric.per_user or "") > 1:
+            raise own_place(metric).error("that name is taken")
+        if metric.per_instance and not all(source.inputs for source, _ in metric.sources):
+            raise own_place(metric).error("with per_instance, every source must read counters")
+        if metric.weight and metric.weight not in [each.name for each in catalog.public]:
+            raise own_place(metric).at("weight").error(f'"{metric.weight}" is not a metric')
+        for source, place in metric.sources:
+            _check_source(source, place, schema | dict.fromkeys(_TEXTS, pl.String()))
+    _in_order(catalog)
+
+
+def _check_source(source: Source, place: Place, schema: dict[str, pl.DataType]) -> None:
+    for key in ("formula", "of_parent", "of_peers", "earlier", "of_vms"):
+        if (sql := getattr(source, key)) and sql != "host":
+            checked(sql, schema, place.at(key))
+            if key != "formula" and sql not in schema:
+                raise place.at(key).error("expected the name of a metric")
+    variables = [source.earlier, "earlier", "elapsed_minutes"] if source.earlier else list(source.inputs)
+    for key in ("value", "weight"):
+        if variables and (sql := getattr(source, key)) and not (sql == "x" and "x" in variables):
+            checked(sql, dict.fromkeys(variables, pl.Float64()), place.at(key))
+    for key in ("instances", "skip"):
+        try:
+            if pattern := getattr(source, key):
+                pl.Series([""]).str.contains(pattern)
+        except pl.exceptions.PolarsError as error:
+            raise place.at(key).error(
+                f"not a regular expression: {str(error).strip().splitlines()[-1]}"
+            ) from None

@@ -1,0 +1,108 @@
+"""From the series of one source to a value for each machine and minute.
+
+Instances are combined sample by sample, and only then over time. So an instance that comes or goes within
+a minute is not counted for all of it, and a latency is weighted by the I/O of its own sample.
+"""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from vdiscope.definitions.catalog import Metric, Source
+from vdiscope.model.expressions import MINUTE_OF, finite, number, reduced
+
+_VALUE, _WEIGHT = pl.col("value"), pl.col("weight")
+_SAMPLE = ("machine", "feed", "time", "tie")
+# NaN stands for "measured, but there was nothing to weigh", which must not fall through to a lesser source.
+_WEIGHTED = (_VALUE * _WEIGHT).sum() / _WEIGHT.filter(_VALUE.is_not_null()).sum()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A source, and the series that count for it."""
+
+    metric: Metric
+    source: Source
+    series: pl.DataFrame
+
+    def samples(self, *labels: str) -> pl.LazyFrame:
+        """`value` and `weight` for each instance and sample, in the metric's unit."""
+        kept = ["machine", "feed", *labels]
+        samples = self._counters_side_by_side(kept)
+        # The catalog's own names for counters are applied last, so that they cannot clash with ours.
+        renamed = {name: f"_{name}" for name in (*kept, "time", "tie")}
+        return (
+            samples.select(
+                *(pl.col(name).alias(hidden) for name, hidden in renamed.items()),
+                *(pl.col(_column(name)).alias(name) for name in self.source.inputs),
+            )
+            .select(
+                *(pl.col(hidden).alias(name) for name, hidden in renamed.items()),
+                value=number(self.source.value),
+                weight=number(self.source.weight or "NULL"),
+            )
+            .filter(_VALUE.is_not_null() | (_WEIGHT == 0))
+        )
+
+    def by_machine(self) -> pl.LazyFrame:
+        """machine, time, feed, value."""
+        samples = self._one_layer(total_first=True)
+        if self.source.weight:
+            return self._by_minute(samples, [], value=_WEIGHTED)
+        several = self.series.select(pl.struct("machine", "object", "instance").n_unique()).item()
+        if self.source.across == "count" or several > self.series["machine"].n_unique():
+            samples = samples.group_by(_SAMPLE).agg(
+                value=reduced(_VALUE, self.source.across).cast(pl.Float64)
+            )
+        return self._by_minute(samples, [], value=reduced(_VALUE, self.metric.over_time))
+
+    def by_instance(self) -> pl.LazyFrame:
+        """machine, time, feed, part, value, weight."""
+        value = finite(_WEIGHTED) if self.source.weight else reduced(_VALUE, self.metric.over_time)
+        return self._by_minute(
+            self._one_layer(total_first=False), ["part"], value=value, weight=_WEIGHT.mean()
+        )
+
+    def _counters_side_by_side(self, kept: list[str]) -> pl.LazyFrame:
+        """A row for each instance and sample that has all the source's counters."""
+        key = pl.struct("machine", "feed", "object", "instance").rank("dense")
+        series = self.series.select(*kept, "variable", "time", "tie", "value", key=key).sort("key")
+        counters = {_column(name): pl.col("variable") == name for name in self.source.inputs}
+        first, *others = frames = [series.filter(chosen) for chosen in counters.values()]
+        moments = ["key", "time", "tie"]
+        if first["key"].is_unique().all() and all(each[moments].equals(first[moments]) for each in others):
+            values = [each["value"].alias(column) for column, each in zip(counters, frames, strict=True)]
+            return first.select(*kept, "time", "tie", *values).lazy().explode("time", "tie", *counters)
+        # This also folds a value that came twice under other tags: from two pollers, or in a vMotion.
+        return (
+            series.lazy()
+            .explode("time", "tie", "value")
+            .with_columns(**{column: pl.when(chosen).then(_VALUE) for column, chosen in counters.items()})
+            .group_by(moments)
+            .agg(pl.col(kept).first(), pl.col(list(counters)).max())
+            .drop_nulls(list(counters))
+        )
+
+    def _one_layer(self, *, total_first: bool) -> pl.LazyFrame:
+        """Each minute's total or its parts, never both, since two logs may each hold one of them."""
+        samples = self.samples("part")
+        pieces = self.series.select(pl.struct("machine", "part", "instance").n_unique()).item()
+        if pieces > self.series.select(pl.struct("machine", "part").n_unique()).item():
+            # Several instances make up one part, as processes share a GPU engine.
+            samples = samples.group_by(*_SAMPLE, "part").agg(reduced(_VALUE, "sum"), reduced(_WEIGHT, "sum"))
+        if 0 < self.series["part"].null_count() < self.series.height:
+            preferred = pl.col("part").is_null() == total_first
+            first = samples.filter(preferred)
+            others = samples.filter(~preferred).join(first, on=["machine", "feed", MINUTE_OF], how="anti")
+            samples = pl.concat([first, others])
+        return samples
+
+    def _by_minute(self, samples: pl.LazyFrame, keys: list[str], **values: pl.Expr) -> pl.LazyFrame:
+        minutes = samples.group_by("machine", MINUTE_OF, "feed", *keys).agg(**values)
+        if self.series["feed"].n_unique() > 1:
+            minutes = minutes.filter(pl.col("feed") == pl.col("feed").min().over("machine", "time"))
+        return minutes
+
+
+def _column(variable: str) -> str:
+    return f"counter {variable}"
