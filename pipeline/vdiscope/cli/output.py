@@ -22,12 +22,19 @@ Row = Sequence[Any]
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
+class _CsvRows:
+    """The writer quotes a line break only if its rows end in that character, so they end in both until here."""
+
+    def write(self, row: str) -> None:
+        print(row.removesuffix("\r\n"))
+
+
 def print_rows(
     columns: Sequence[str], rows: Iterable[Row], output: OutputFormat, *, exact: bool = False
 ) -> None:
     """With `exact`, a table shows every digit, and NULL by name."""
     if output == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer = csv.writer(_CsvRows())
         writer.writerow(map(spreadsheet_text, columns))
         writer.writerows([_csv_cell(cell) for cell in row] for row in rows)
     elif output == "json":
