@@ -187,7 +187,7 @@ def test_views_follow_commits_and_outlive_a_broken_site_file(data):
             '[ours]\nsource = "Our pilot"\nyear = 2026\nusers = 50\n'
         )
         assert value(server, "SELECT value FROM baselines WHERE baseline = 'ours'") == 50
-    assert "Keeping the previous configuration" in "".join(server.log)
+    assert "Running on the last good files" in "".join(server.log)
 
 
 def test_a_damaged_file_fails_only_the_queries_that_read_it(data):

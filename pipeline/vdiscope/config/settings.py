@@ -35,6 +35,10 @@ class Server(Model):
     flush_seconds: float = Field(default=10, gt=0)
     job_seconds: float = Field(default=30, gt=0)
     allow_plaintext: bool = False
+    hang_seconds: float = Field(default=60, ge=5)
+    stale_seconds: float = Field(default=300, gt=0)
+    # systemd and Compose are set to wait two minutes.
+    stop_seconds: float = Field(default=100, gt=0)
 
 
 class Tls(Model):

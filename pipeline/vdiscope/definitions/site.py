@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from vdiscope.config import last_good
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.settings import Config, load_config
 from vdiscope.config.text import read_text
@@ -84,18 +85,27 @@ def _stamp(folder: DataFolder) -> list[tuple[Path, int]]:
 
 
 class Watched(Generic[_Made]):
-    """Something made from the site's files, and made again when they change. A mistake leaves the last good one."""
+    """Something made from the site's files, and made again when they change. A mistake leaves the last good one.
 
-    def __init__(self, folder: DataFolder, make: Callable[[DataFolder], _Made]) -> None:
-        self._folder, self._make = folder, make
+    For a `part` of the server, that also holds after a restart.
+    """
+
+    def __init__(
+        self, folder: DataFolder, make: Callable[[DataFolder], _Made], part: str | None = None
+    ) -> None:
+        self._folder, self._make, self._part = folder, make, part
         self._stamp = _stamp(folder)
-        self._made = make(folder)
+        self._made = last_good.load(folder, part, make, site_files) if part else make(folder)
 
     def get(self) -> _Made:
         if self._stamp != (stamp := _stamp(self._folder)):
             self._stamp = stamp
             try:
-                self._made = self._make(self._folder)
-            except VdiscopeError as error:
-                log.error("Keeping the previous configuration: %s", error)
+                self._made = (
+                    last_good.load_and_keep(self._folder, self._part, self._make, site_files)
+                    if self._part
+                    else self._make(self._folder)
+                )
+            except VdiscopeError as mistake:
+                last_good.report(mistake)
         return self._made
