@@ -16,6 +16,7 @@ use crate::{http, ingest};
 pub struct Collector {
     address: SocketAddr,
     backlog: Arc<Backlog>,
+    queue: Arc<ingest::Queue>,
     counters: Arc<http::Counters>,
     stopping: watch::Sender<bool>,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -34,11 +35,12 @@ impl Collector {
         let counters = Arc::new(http::Counters::default());
         let server = http::Server::new(listener, options, queue.clone(), backlog.clone(), counters.clone())?;
         let (stopping, stop) = watch::channel(false);
+        let jobs = queue.clone();
         let threads = vec![
             Builder::new().name("collector-http".into()).spawn(|| server.run(stop))?,
-            Builder::new().name("collector-log".into()).spawn(move || ingest::run(log, &queue))?,
+            Builder::new().name("collector-log".into()).spawn(move || ingest::run(log, &jobs))?,
         ];
-        Ok(Self { address, backlog, counters, stopping, threads: Mutex::new(threads) })
+        Ok(Self { address, backlog, queue, counters, stopping, threads: Mutex::new(threads) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -83,6 +85,24 @@ impl Collector {
 
     pub fn set_metrics(&self, page: String) {
         *lock(&self.counters.page) = page;
+    }
+
+    /// Writes get 503 with this reason, until it is `None` again.
+    pub fn refuse_writes(&self, reason: Option<String>) {
+        *lock(&self.counters.readiness.refusal) = reason;
+    }
+
+    /// `/ready` fails with these, beside any fault of the writes.
+    pub fn set_faults(&self, faults: Vec<String>) {
+        *lock(&self.counters.readiness.faults) = faults;
+    }
+
+    pub fn write_fault(&self) -> Option<String> {
+        self.counters.readiness.write_fault(&self.backlog)
+    }
+
+    pub fn log_busy_for(&self) -> Duration {
+        self.queue.busy_for()
     }
 }
 

@@ -35,6 +35,8 @@ struct Waiting {
     /// Nothing is gained by waiting for more.
     gathered: bool,
     closed: bool,
+    /// When the log's thread took the jobs that it is still working on.
+    taken_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -62,13 +64,20 @@ impl Queue {
         self.changed.notify_one();
     }
 
+    /// How long the log's thread has been away from the queue. It grows while the disk does not answer.
+    pub fn busy_for(&self) -> Duration {
+        lock(&self.waiting).taken_at.map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
     /// No jobs if none came within `timeout`, and `None` once the queue is closed and empty.
     fn take(&self, timeout: Duration) -> Option<VecDeque<Job>> {
         let is_idle = |waiting: &mut Waiting| waiting.jobs.is_empty() && !waiting.closed;
         let is_gathering = |waiting: &mut Waiting| !waiting.jobs.is_empty() && !waiting.gathered;
-        let waiting = wait_while(&self.changed, lock(&self.waiting), timeout, is_idle);
+        let mut waiting = lock(&self.waiting);
+        waiting.taken_at = None;
+        let waiting = wait_while(&self.changed, waiting, timeout, is_idle);
         let mut waiting = wait_while(&self.changed, waiting, GATHER_TIME, is_gathering);
-        (waiting.bytes, waiting.gathered) = (0, false);
+        (waiting.bytes, waiting.gathered, waiting.taken_at) = (0, false, Some(Instant::now()));
         let jobs = std::mem::take(&mut waiting.jobs);
         (!jobs.is_empty() || !waiting.closed).then_some(jobs)
     }

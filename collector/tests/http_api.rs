@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Barrier};
+use std::time::{Duration, Instant};
 
 use collector::wal::{self, Disk, Log, LogFile, SystemDisk};
 use collector::{Collector, http};
@@ -248,8 +248,54 @@ impl Disk for FullOnce {
 fn a_full_disk_gives_503_even_with_bad_lines_and_then_recovers() {
     let server = Server::start_with(FullOnce(true), |_, _| {});
     server.send(V2, TOKEN, "m a=1 0\nbad").assert_is(503, "the log cannot be written");
+    server.send("GET /ready", "", "").assert_is(503, "the log cannot be written");
     assert_eq!(server.send(V2, TOKEN, "m b=2 0").status, 204);
+    assert_eq!(server.send("GET /ready", "", "").status, 200);
     assert_eq!(server.stop(), ["m b=2.0"]);
+}
+
+#[test]
+fn a_fault_fails_ready_and_only_a_refusal_turns_writes_away() {
+    let server = Server::start();
+    server.collector.set_faults(vec!["findings are stale".into()]);
+    assert_eq!(server.send(V2, TOKEN, "m a=1 0").status, 204);
+    server.collector.refuse_writes(Some("the disk is full".into()));
+    server.send(V2, TOKEN, "m b=2 0").assert_is(503, "the disk is full");
+    server.send("GET /ready", "", "").assert_is(503, "the disk is full; findings are stale");
+    server.collector.set_faults(Vec::new());
+    server.collector.refuse_writes(None);
+    assert_eq!(server.send("GET /ready", "", "").status, 200);
+    assert_eq!(server.stop(), ["m a=1.0"]);
+}
+
+/// Makes no file until the test lets it.
+struct Stuck(Arc<Barrier>);
+
+impl Disk for Stuck {
+    fn create(&mut self, path: &Path) -> io::Result<Box<dyn LogFile>> {
+        self.0.wait();
+        SystemDisk.create(path)
+    }
+}
+
+#[test]
+fn the_log_is_busy_for_as_long_as_the_disk_does_not_answer() {
+    let disk = Arc::new(Barrier::new(2));
+    let server = Server::start_with(Stuck(disk.clone()), |_, _| {});
+    let until = |holds: fn(Duration) -> bool| {
+        let began = Instant::now();
+        while !holds(server.collector.log_busy_for()) && began.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        began.elapsed() < PATIENCE
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(server.send(V2, TOKEN, "m a=1 0").status, 204));
+        let was_busy = until(|busy| busy > Duration::from_millis(100));
+        disk.wait();
+        assert!(was_busy);
+    });
+    assert!(until(|busy| busy.is_zero()));
 }
 
 #[test]

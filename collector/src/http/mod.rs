@@ -2,6 +2,7 @@
 
 mod auth;
 mod body;
+mod readiness;
 mod reply;
 mod routes;
 mod server;
@@ -57,4 +58,5 @@ pub(crate) struct Counters {
     pub old_token_requests: AtomicU64,
     /// What `/metrics` answers.
     pub page: Mutex<String>,
+    pub readiness: readiness::Readiness,
 }

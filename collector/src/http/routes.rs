@@ -16,7 +16,7 @@ use super::{Counters, Options, auth, body};
 use crate::ingest::{Job, Queue};
 use crate::line_protocol::{Precision, Report};
 use crate::locking::lock;
-use crate::wal::{Backlog, WriteError};
+use crate::wal::Backlog;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const NO_QUERIES: &str = "this port only takes writes, and vdiscope has no Flux or InfluxQL. Query it in SQL: \
@@ -75,10 +75,11 @@ impl Routes {
             reply::metrics(lock(&self.counters.page).clone())
         } else if is("/health") {
             reply::json(StatusCode::OK, json!({"name": "vdiscope", "status": "pass", "version": VERSION}))
-        } else if is("/ready") && self.backlog.is_full() {
-            WriteError::Backlog.into()
         } else if is("/ready") {
-            reply::json(StatusCode::OK, json!({"status": "ready"}))
+            match self.counters.readiness.all_faults(&self.backlog).as_slice() {
+                [] => reply::json(StatusCode::OK, json!({"status": "ready"})),
+                faults => reply::unavailable(faults.join("; ")),
+            }
         } else {
             let message = "no such path; write to /api/v2/write, /write or /api/v3/write_lp";
             reply::error(StatusCode::NOT_FOUND, "not found", message)
@@ -152,12 +153,17 @@ impl Routes {
             }
         };
         let accept_partial = api != Api::V3 || parameter(head, "accept_partial").as_deref() != Some("false");
+        if let Some(reason) = lock(&self.counters.readiness.refusal).as_deref() {
+            return Err(reply::unavailable(reason));
+        }
 
         let body = body::receive(incoming, &self.budget, self.options.body_timeout).await?;
         let (answer, answered) = oneshot::channel();
         let connections = self.options.connections - self.places.available_permits();
         self.queue.submit(Job { body, gzip, precision, accept_partial, answer }, connections);
-        Ok(answered.await.map_err(|_| reply::unavailable("the collector is restarting"))??)
+        let outcome = answered.await.map_err(|_| reply::unavailable("the collector is restarting"))?;
+        self.counters.readiness.note_write(&outcome);
+        Ok(outcome?)
     }
 
     /// Telegraf's `outputs.influxdb` creates its database at start. There is only one, so nothing is done.

@@ -73,4 +73,20 @@ impl Collector {
     fn set_metrics(&self, page: String) {
         self.0.set_metrics(page);
     }
+
+    fn refuse_writes(&self, reason: Option<String>) {
+        self.0.refuse_writes(reason);
+    }
+
+    fn set_faults(&self, faults: Vec<String>) {
+        self.0.set_faults(faults);
+    }
+
+    fn write_fault(&self) -> Option<String> {
+        self.0.write_fault()
+    }
+
+    fn log_busy_seconds(&self) -> f64 {
+        self.0.log_busy_for().as_secs_f64()
+    }
 }
