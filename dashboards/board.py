@@ -1,4 +1,4 @@
-"""What every dashboard has: its variable, the incidents as annotations, and links to the others."""
+"""What every dashboard has: its variable, incidents and changes as annotations, and links to the others."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from grafana_foundation_sdk.models import dashboard as models
 
 from .export import NAME
 from .panels import DATA_SOURCE, Built, Panel, target
-from .queries import CHOSEN, MOST_ROWS, OVERLAPS_RANGE
+from .queries import CHOSEN, FROM, MOST_ROWS, OVERLAPS_RANGE, TO
 
 # Grafana 11.0's. The SDK's default would send the dashboards through old migrations.
 _SCHEMA_VERSION = 39
@@ -49,7 +49,7 @@ def board(
     last: str = "6h",
     refresh: str = "1m",
 ) -> models.Dashboard:
-    """`incidents_on` is a condition on `host`: the machines whose incidents are marked. None marks all."""
+    """`incidents_on` is a condition on `host`: the machines whose incidents and changes are marked. None marks all."""
     others = (
         builders.DashboardLink("Dashboards")
         .type(models.DashboardLinkType.DASHBOARDS)
@@ -68,6 +68,7 @@ def board(
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
         .link(others)
         .annotation(_incidents(incidents_on))
+        .annotation(_changes(incidents_on))
     )
     if choose:
         builder.with_variable(choose)
@@ -85,11 +86,26 @@ def _incidents(on: str | None) -> builders.AnnotationQuery:
     sql = f"""SELECT started_at AS time, last_seen_at AS "timeEnd", summary AS text, severity AS tags
 FROM incidents WHERE {OVERLAPS_RANGE}{concerned}
 ORDER BY severity, started_at DESC LIMIT {MOST_ROWS}"""
+    return _annotation("Incidents", "red", sql)
+
+
+def _changes(on: str | None) -> builders.AnnotationQuery:
+    hours = f"host_hours WHERE time BETWEEN date_trunc('hour', {FROM}) AND {TO} AND {on}"
+    concerned = (
+        f" AND (coalesce(host, pool) IS NULL OR {on} OR host IS NULL AND pool IN (SELECT pool FROM {hours}))"
+    )
+    sql = f"""SELECT time, text, coalesce(host, pool, 'estate') AS tags
+FROM changes WHERE time BETWEEN {FROM} AND {TO}{concerned if on else ""}
+ORDER BY time DESC LIMIT {MOST_ROWS}"""
+    return _annotation("Changes", "blue", sql)
+
+
+def _annotation(name: str, colour: str, sql: str) -> builders.AnnotationQuery:
     return (
         builders.AnnotationQuery()
-        .name("Incidents")
+        .name(name)
         .datasource(DATA_SOURCE)
         .enable(True)
-        .icon_color("red")
+        .icon_color(colour)
         .target(Built(_SqlAnnotationTarget(sql)))
     )

@@ -153,8 +153,9 @@ def test_every_query_gives_rows_of_the_shape_that_its_panel_needs(grafana, estat
                 if whole.fields and "host" in (whole.fields[-1]["labels"] or {}):
                     check_only_chosen(whole, part, chosen["host"])
 
-    (annotation,) = DASHBOARDS[dashboard]["annotations"]["list"]
+    annotation, changes = DASHBOARDS[dashboard]["annotations"]["list"]
     for chosen in (widest, *narrower):
+        assert not grafana.query(changes["target"], period, **chosen).rows
         marks = grafana.query(annotation["target"], period, **chosen)
         if marks.fields or (chosen is widest and hours > 1 and dashboard != "user"):
             assert marks.kinds == {"time": "time", "timeEnd": "time", "text": "string", "tags": "string"}
@@ -287,7 +288,7 @@ def test_the_overview_says_what_is_wrong_and_who_feels_it(grafana, estate, truth
 
 def test_a_machine_is_marked_with_its_own_incidents_only(grafana, estate):
     busy = incident(estate, "esxi_cpu")
-    (annotation,) = DASHBOARDS["hypervisor"]["annotations"]["list"]
+    annotation, _ = DASHBOARDS["hypervisor"]["annotations"]["list"]
     (mark,) = grafana.query(annotation["target"], last(estate, 1), host=[busy.host]).rows
     assert abs(mark["time"] - busy.start) <= 2 * MINUTE and busy.host in mark["text"]
     assert not grafana.query(annotation["target"], last(estate, 1), host=["esx03"]).rows

@@ -53,7 +53,8 @@ def test_the_sdks_models_know_every_key_of_a_panel(dashboard):
     register_default_plugins()
     known = json.loads(re.sub(r', "rule": "\w+"', "", json.dumps(dashboard)))
     # The SDK's annotation target is that of Grafana's own annotations.
-    del known["annotations"]["list"][0]["target"]
+    for annotation in known["annotations"]["list"]:
+        del annotation["target"]
     read_back = as_json(Dashboard.from_json(known))
     for key in known:
         assert without_defaults(read_back[key], known[key]) == known[key]

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import vdiscope
+from vdiscope.cli.marks import mark
 from vdiscope.cli.options import Data, Format, From, OutputFormat, To, data_folder
 from vdiscope.cli.output import print_records, terminal_text
 from vdiscope.errors import VdiscopeError
@@ -172,3 +173,4 @@ def register(app: typer.Typer, export: typer.Typer) -> None:
     app.command()(capacity)
     app.command()(compare)
     app.command()(knee)
+    app.command()(mark)

@@ -78,6 +78,28 @@ def in_pool(pool: str | None, wanted: str) -> bool:
     return pool is not None and pool.casefold() == wanted.strip().casefold()
 
 
+def pool_named(connection: duckdb.DuckDBPyConnection, name: str) -> str:
+    pools = _names(connection, "SELECT pool FROM host_hours")
+    return _one("pool", name, [pool for pool in pools if in_pool(pool, name)], pools)
+
+
+def host_named(connection: duckdb.DuckDBPyConnection, name: str) -> str:
+    hosts = _names(connection, "SELECT host FROM host_hours UNION SELECT host FROM timings")
+    return _one("machine", name, [host for host in hosts if is_named(host, name)], hosts)
+
+
+def _names(connection: duckdb.DuckDBPyConnection, sql: str) -> list[str]:
+    return [name for (name,) in connection.sql(sql).distinct().order("1").fetchall() if name]
+
+
+def _one(noun: str, name: str, found: list[str], known: list[str]) -> str:
+    if len(found) > 1:
+        raise VdiscopeError(f'"{name}" is more than one {noun}: {some_of(found, 8)}.')
+    if not found:
+        raise VdiscopeError(f'No {noun} is called "{name}". The {noun}s are: {some_of(known, 8) or "none"}.')
+    return found[0]
+
+
 def run_names(connection: duckdb.DuckDBPyConnection) -> list[str]:
     found = records(connection, "SELECT run FROM imports WHERE run <> '' GROUP BY 1 ORDER BY min(first_time)")
     return [row["run"] for row in found]

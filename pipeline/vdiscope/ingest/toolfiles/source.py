@@ -18,6 +18,8 @@ from defusedxml import ElementTree
 from vdiscope.errors import VdiscopeError
 from vdiscope.periods import EPOCH, to_micros
 
+Fields = Mapping[str, float | str | None]
+
 _MOST_PROBLEMS = 20
 # Year first, year last, or with the month's name; then a time of day.
 DATE_AND_TIME = r"(?:\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[a-z]{3,9} \d{1,2},? \d{4}),?[ T]+\d{1,2}:\d\d"
@@ -57,17 +59,8 @@ class Source:
         if text not in self.notes:
             self.notes.append(text)
 
-    def add(
-        self, measurement: str, tags: Mapping[str, str], fields: Mapping[str, float | None], nanos: int
-    ) -> None:
-        escaped = {
-            key: re.sub(r"([,= ])", r"\\\1", re.sub(r"[\s\\]+", " ", text).strip())
-            for key, text in tags.items()
-        }
-        key = "".join(f",{key}={text}" for key, text in escaped.items() if text)
-        values = ",".join(f"{name}={value!r}" for name, value in fields.items() if value is not None)
-        # Padded, since the number of digits tells the unit.
-        self.lines.append(f"{measurement}{key} {values} {nanos:019}\n")
+    def add(self, measurement: str, tags: Mapping[str, str], fields: Fields, nanos: int) -> None:
+        self.lines.append(line(measurement, tags, fields, nanos))
 
     def add_result(
         self, tool: str, host: str | None, started: str | None, test: str, figures: Mapping[str, float | None]
@@ -83,6 +76,22 @@ class Source:
         result = hashlib.sha256(repr(figures).encode()).hexdigest()[:12]
         tags = {"host": host or "unknown", "result": result, "test": test, "tool": tool}
         self.add("vdi_benchmark", tags, figures, to_micros(time) * 1000)
+
+
+def line(measurement: str, tags: Mapping[str, str], fields: Fields, nanos: int) -> str:
+    escaped = {
+        key: re.sub(r"([,= ])", r"\\\1", re.sub(r"[\s\\]+", " ", text).strip()) for key, text in tags.items()
+    }
+    key = "".join(f",{key}={text}" for key, text in escaped.items() if text)
+    values = ",".join(f"{name}={_field(value)}" for name, value in fields.items() if value is not None)
+    # Padded, since the number of digits tells the unit.
+    return f"{measurement}{key} {values} {nanos:019}\n"
+
+
+def _field(value: float | str) -> str:
+    if not isinstance(value, str):
+        return repr(value)
+    return '"' + re.sub(r'(["\\])', r"\\\1", " ".join(value.split())) + '"'
 
 
 def parse_time(text: str, day_first: bool) -> datetime:
@@ -112,9 +121,9 @@ def rows_of(text: str) -> Iterator[tuple[int, list[str]]]:
     """Each line that has anything, by number. Lines are split one by one, since tools leave quotes open."""
     # Decimal commas can outnumber the separators, so any other one that is common wins.
     separator = next((mark for mark in "\t;|" if text.count(mark) * 4 > text.count(",")), ",")
-    for line_number, line in enumerate(text.split("\n"), 1):
+    for line_number, written in enumerate(text.split("\n"), 1):
         row = next(
-            csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), []
+            csv.reader([written[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), []
         )
         if any(cells := [cell.strip() for cell in row]):
             yield line_number, cells
