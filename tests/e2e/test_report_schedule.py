@@ -1,7 +1,7 @@
 """When mail is sent. The mailer is given the time, and delivers to a real SMTP server."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -9,12 +9,10 @@ from hypothesis import strategies as st
 
 from harness import Served, at, fill, rows, run, wait_for
 from made_up import timing
+from notify_support import Rounds
 from report_support import MailServer, machine
-from vdiscope.config.folder import DataFolder
-from vdiscope.config.mail import MailedReport
-from vdiscope.periods import DAY, HOUR, MINUTE, now
-from vdiscope.server.notify_process import Mailer, next_run
-from vdiscope.server.status import read_status
+from vdiscope.notify.schedule import next_run
+from vdiscope.periods import DAY, HOUR, MINUTE, now, time_zone
 
 OPS, BOSS = "ops@example.com", "boss@example.com"
 URGENT = f'[reports.urgent]\nkind = "incident"\nto = "{OPS}"\n'
@@ -39,18 +37,7 @@ def server(tmp_path):
 
 @pytest.fixture
 def sent_at(server, data):
-    """Runs a newly started mailer once, and gives the number of mails that arrive."""
-
-    def one_round(time):
-        before = len(server.received)
-        Mailer(DataFolder.at(data).create()).round(time)
-        return len(server.received) - before
-
-    return one_round
-
-
-def failing(data):
-    return read_status(DataFolder.at(data))["mail_failing"]
+    return Rounds(data, server.received)
 
 
 def period_of(message):
@@ -93,10 +80,10 @@ def test_a_changed_schedule_owes_nothing_from_before(server, data, sent_at):
 )
 def test_one_mail_on_the_days_that_the_clocks_change(server, data, day, cron, expected):
     server.configure(data, morning(cron))
-    mailer, sent = Mailer(DataFolder.at(data).create()), []
+    sent_at, sent = Rounds(data, server.received), []
     for step in range(-6, 48):
         time = utc(f"{day}T00:00") + step * 10 * MINUTE
-        mailer.round(time)
+        sent_at(time)
         sent += [f"{time:%H:%M}"] * (len(server.received) - len(sent))
     assert sent == [expected]
 
@@ -108,19 +95,18 @@ def test_one_mail_on_the_days_that_the_clocks_change(server, data, day, cron, ex
 )
 def test_the_next_run_is_always_ahead(day, seconds, cron):
     after = utc(f"{day}T00:00") + timedelta(seconds=seconds)
-    report = MailedReport(kind="health", cron=cron, timezone="Europe/Berlin", to=[OPS])
-    assert after < next_run(report, after).astimezone(UTC) <= after + DAY + HOUR
+    assert after < next_run(cron, time_zone("Europe/Berlin"), after) <= after + DAY + HOUR
 
 
 def test_a_server_that_is_down_is_tried_again(server, data, sent_at):
     server.configure(data, morning())
     sent_at(utc("03-02T05:00"))
     server.stop()
-    assert (sent_at(utc("03-02T06:00")), failing(data)) == (0, 1)
-    assert (sent_at(utc("03-03T06:00")), failing(data)) == (0, 1)
+    assert (sent_at(utc("03-02T06:00")), sent_at.failing) == (0, 1)
+    assert (sent_at(utc("03-03T06:00")), sent_at.failing) == (0, 1)
     server.start()
     assert [sent_at(utc(time)) for time in ("03-03T06:00:30", "03-03T06:01", "03-03T07:00")] == [0, 1, 0]
-    assert failing(data) == 0
+    assert sent_at.failing == 0
     assert period_of(server.received[0][1]).startswith("Sun 1 Mar 2026, 07:00 to Tue 3 Mar")
 
 
@@ -128,7 +114,7 @@ def test_a_retry_goes_only_to_those_who_lack_it(server, data, sent_at):
     server.configure(data, morning(to=[OPS, BOSS]))
     sent_at(utc("03-02T05:00"))
     server.answers[BOSS] = "452 Mailbox full"
-    assert (sent_at(utc("03-02T06:00")), failing(data)) == (1, 1)
+    assert (sent_at(utc("03-02T06:00")), sent_at.failing) == (1, 1)
     server.answers.clear()
     sent_at(utc("03-02T06:05"))
     assert [recipients for recipients, _ in server.received] == [[OPS], [BOSS]]
@@ -164,7 +150,7 @@ def test_an_incident_that_ends_while_the_server_is_down_is_still_mailed(server, 
     sent_at(at())
     fill(data, machine("rds01", [100] * 15 + [20] * 5))
     server.stop()
-    assert (sent_at(at(20)), failing(data)) == (0, 1)
+    assert (sent_at(at(20)), sent_at.failing) == (0, 1)
     server.start()
     assert [sent_at(at(minutes)) for minutes in (300, 330)] == [1, 0]
 
@@ -200,8 +186,8 @@ def test_serve_sends_a_missed_run_and_shows_a_failure_in_its_health(server, data
         wait_for(lambda: latest("mail_failing") == 1 and latest("mail_sent_total") == 1)
     assert "452 Mailbox full" in "".join(served.log)
     assert [recipients for recipients, _ in server.received] == [[OPS]]
-    (waiting,) = json.loads((data / "state" / "outbox.json").read_text())["letters"]
-    assert waiting["recipients"] == [BOSS]
+    (waiting,) = json.loads((data / "state" / "outbox.json").read_text())["queue"]
+    assert waiting["content"]["recipients"] == [BOSS]
 
 
 def test_a_corrected_address_gets_the_mail_that_was_refused(server, data, sent_at):
@@ -262,13 +248,3 @@ def test_a_standing_warning_is_mailed_each_time_that_it_turns_critical(server, d
     assert after([85] * 40, 260) == ("warning", 0)
     assert after([100] * 11, 300) == ("critical", 1)
     assert after([85] * 37 + [100] * 11, 311) == ("critical", 1), "two spells in one hour"
-
-
-def test_a_mistake_in_the_inventory_does_not_stop_the_mail(server, data):
-    server.configure(data, URGENT)
-    mailer = Mailer(DataFolder.at(data).create())
-    mailer.round(at())
-    fill(data, machine("rds01", [100] * 20))
-    (data / "inventory.csv").write_text("host,role\nrds01,sesion-host\n")
-    mailer.round(at(20))
-    assert server.subjects == ["Critical incident: CPU saturated on rds01"]

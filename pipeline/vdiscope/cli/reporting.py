@@ -1,7 +1,7 @@
 """`vdiscope report`."""
 
 import logging
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +11,7 @@ import typer
 from vdiscope.cli.options import Data, From, To, data_folder
 from vdiscope.cli.output import terminal_text
 from vdiscope.errors import VdiscopeError
-from vdiscope.periods import parse_period
+from vdiscope.periods import parse_period, time_zone
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,10 @@ def report(
     start: From = None,
     end: To = None,
     timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="Show times in this zone, such as Europe/Berlin.")
+        str | None,
+        typer.Option(
+            metavar="ZONE", help="Show times in this zone, such as Europe/Berlin. [default: the site's]"
+        ),
     ] = None,
 ) -> None:
     """Write a report as one HTML page, or mail it."""
@@ -47,7 +50,7 @@ def report(
     from vdiscope.reports.mail import compose
     from vdiscope.reports.page import write_page
 
-    folder, period = data_folder(data), parse_period(start, end or "now")
+    folder = data_folder(data)
     config = load_config(folder)
     mailed = config.reports.get(send) if send else None
     if send and not mailed:
@@ -55,13 +58,9 @@ def report(
         raise VdiscopeError(f"{folder.config_file} has no [reports.{send}].{known}")
     # Sent by hand, the mail for incidents has no incident of its own. The health report shows all that are open.
     chosen = kind or (mailed.kind if mailed and mailed.kind != "incident" else "health")
-    built = build_report(
-        folder,
-        chosen,
-        start=period.start if start else None,
-        end=period.end,
-        zone=_zone(timezone or (mailed.timezone if mailed else None)),
-    )
+    zone = _zone(timezone or (mailed and mailed.timezone) or config.timezone)
+    period = parse_period(start, end or "now", config.zone)
+    built = build_report(folder, chosen, start=period.start if start else None, end=period.end, zone=zone)
     print(terminal_text(f"{'Simulated data: ' * built.simulated}{built.verdict.headline}"))
     if out or not mailed:
         write_page(built, path := out or Path(f"vdiscope-{chosen}.html"))
@@ -75,11 +74,9 @@ def report(
             raise VdiscopeError(terminal_text(failure_text(refused)))
 
 
-def _zone(name: str | None) -> tzinfo:
-    from vdiscope.config.mail import time_zone
-
+def _zone(name: str) -> tzinfo:
     try:
-        return time_zone(name) if name else UTC
+        return time_zone(name)
     except ValueError as error:
         raise VdiscopeError(f"{error}.") from None
 

@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 from email.utils import parseaddr
 from pathlib import Path
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from vdiscope.config.tomlfile import Model
 from vdiscope.periods import time_zone
@@ -27,7 +26,7 @@ def _sender(text: str) -> str:
     return text
 
 
-def _cron(expression: str) -> str:
+def cron_schedule(expression: str) -> str:
     try:
         if len(expression.split()) != 5:
             raise CronSimError("it needs five fields: minute, hour, day, month and day of the week")
@@ -35,6 +34,25 @@ def _cron(expression: str) -> str:
     except (CronSimError, StopIteration) as error:
         raise ValueError(f'"{expression}" is not a schedule: {str(error) or "it never comes"}') from None
     return expression
+
+
+def as_list(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+Addresses = Annotated[
+    list[Annotated[str, AfterValidator(_address)]], BeforeValidator(as_list), Field(min_length=1)
+]
+
+
+class OAuth(Model):
+    """An app registration in Microsoft Entra ID that logs in with a client secret."""
+
+    tenant: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9.-]*$")
+    client_id: str = Field(min_length=1)
+    secret_file: Path | None = None
+    authority: str = Field(default="https://login.microsoftonline.com", pattern=r"^https://[\w.:-]+/?$")
+    scope: str = "https://outlook.office365.com/.default"
 
 
 class Smtp(Model):
@@ -47,6 +65,7 @@ class Smtp(Model):
     username: str | None = None
     password_file: Path | None = None
     ca_file: Path | None = None
+    oauth: OAuth | None = None
 
     @property
     def port_number(self) -> int:
@@ -54,7 +73,9 @@ class Smtp(Model):
 
     @model_validator(mode="after")
     def _login_is_sound(self) -> "Smtp":
-        if self.username and self.security == "none":
+        if self.oauth and self.password_file:
+            raise ValueError("a login takes either password_file or [smtp.oauth]")
+        if (self.username or self.oauth) and self.security == "none":
             raise ValueError('with security = "none" the password would cross the network unencrypted')
         if self.password_file and not self.username:
             raise ValueError("password_file needs a username")
@@ -63,39 +84,13 @@ class Smtp(Model):
 
 class MailedReport(Model):
     kind: Literal["health", "capacity", "analysis", "incident"]
-    cron: Annotated[str, AfterValidator(_cron)] | None = None
-    timezone: Annotated[str, AfterValidator(lambda name: time_zone(name).key)] = "UTC"
-    to: Annotated[
-        list[Annotated[str, AfterValidator(_address)]],
-        BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
-        Field(min_length=1),
-    ]
-
-    @property
-    def zone(self) -> ZoneInfo:
-        return time_zone(self.timezone)
+    cron: Annotated[str, AfterValidator(cron_schedule)] | None = None
+    # The site's, unless given.
+    timezone: Annotated[str, AfterValidator(lambda name: time_zone(name).key)] | None = None
+    to: Addresses
 
     @model_validator(mode="after")
     def _incidents_have_no_schedule(self) -> "MailedReport":
         if self.kind == "incident" and self.cron:
             raise ValueError('kind = "incident" is mailed at once, and takes no cron')
         return self
-
-
-class MailSettings(Model):
-    smtp: Smtp | None = None
-    reports: dict[str, MailedReport] = {}
-
-    @property
-    def sends_mail(self) -> bool:
-        """Whether `serve` has anything to send. A report with no cron is only sent by hand."""
-        return any(report.cron or report.kind == "incident" for report in self.reports.values())
-
-    @field_validator("reports")
-    @classmethod
-    def _need_a_server(
-        cls, reports: dict[str, MailedReport], info: ValidationInfo
-    ) -> dict[str, MailedReport]:
-        if reports and "smtp" in info.data and info.data["smtp"] is None:
-            raise ValueError("mailing a report needs an [smtp] table, with host and sender")
-        return reports

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, model_validator
 
 from vdiscope.config.folder import DataFolder
-from vdiscope.config.mail import MailSettings
+from vdiscope.config.notify import NotifySettings
 from vdiscope.config.query import Query
 from vdiscope.config.tomlfile import Model, Place, read_toml
 from vdiscope.periods import time_zone
@@ -55,7 +55,7 @@ def _store_url(url: str) -> str:
     return f"s3://{found[1]}"
 
 
-class Config(MailSettings):
+class Config(NotifySettings):
     timezone: Annotated[str, AfterValidator(lambda name: time_zone(name).key)] = "UTC"
     store: Annotated[str, AfterValidator(_store_url)] | None = None
     tls: Tls | None = None

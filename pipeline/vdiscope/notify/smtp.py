@@ -1,6 +1,5 @@
 """Hands a message to the SMTP server."""
 
-import os
 import smtplib
 import ssl
 from collections.abc import Iterator
@@ -9,23 +8,26 @@ from email.utils import parseaddr
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.mail import Smtp
-from vdiscope.config.text import read_text
 from vdiscope.errors import VdiscopeError
+from vdiscope.notify.oauth import access_token
+from vdiscope.notify.secrets import read_secret
 
 PASSWORD_VARIABLE = "VDISCOPE_SMTP_PASSWORD"
-_TIMEOUT_SECONDS = 60
+_TIMEOUT_SECONDS = 30
 
 
 @contextmanager
 def session(folder: DataFolder, smtp: Smtp) -> Iterator[smtplib.SMTP]:
     """Connected, secured and logged in."""
-    password = _password(folder, smtp)
+    secret = access_token(folder, smtp.oauth, smtp.ca_file) if smtp.oauth else _password(folder, smtp)
     with closing(_connect(smtp, context := _trust(folder, smtp))) as client:
         if smtp.security == "starttls":
             client.starttls(context=context)
         client.ehlo_or_helo_if_needed()
-        if smtp.username:
-            client.login(smtp.username, password)
+        if smtp.oauth:
+            _log_in_with_token(client, smtp.username or parseaddr(smtp.sender)[1], secret)
+        elif smtp.username:
+            client.login(smtp.username, secret)
         yield client
 
 
@@ -58,6 +60,16 @@ def failure_text(refused: dict[str, str]) -> str:
     )
 
 
+def _log_in_with_token(client: smtplib.SMTP, mailbox: str, token: str) -> None:
+    login = f"user={mailbox}\x01auth=Bearer {token}\x01\x01"
+    if not login.isascii():
+        raise VdiscopeError("The SMTP username can hold only ASCII characters.")
+    # A token is too long for the AUTH command's own line, so it answers the server's first challenge.
+    # A second challenge holds an error, and expects an empty answer.
+    answers = iter([login])
+    client.auth("XOAUTH2", lambda challenge=None: next(answers, ""), initial_response_ok=False)
+
+
 def _connect(smtp: Smtp, context: ssl.SSLContext) -> smtplib.SMTP:
     if smtp.security == "tls":
         return smtplib.SMTP_SSL(smtp.host, smtp.port_number, timeout=_TIMEOUT_SECONDS, context=context)
@@ -76,9 +88,7 @@ def _trust(folder: DataFolder, smtp: Smtp) -> ssl.SSLContext:
 def _password(folder: DataFolder, smtp: Smtp) -> str:
     if not smtp.username:
         return ""
-    password = os.environ.get(PASSWORD_VARIABLE, "")
-    if not password and smtp.password_file:
-        password = read_text(folder.root / smtp.password_file).rstrip("\r\n")
+    password = read_secret(folder, PASSWORD_VARIABLE, smtp.password_file)
     if not password:
         raise VdiscopeError(
             f"[smtp] has a username but no password. Set {PASSWORD_VARIABLE}, or password_file."

@@ -56,10 +56,13 @@ def compose(report: Report, sender: str, recipients: list[str]) -> EmailMessage:
     return message
 
 
+def title_line(report: Report) -> str:
+    return one_line(f"{'[Simulated] ' * report.simulated}{report.title}: {report.verdict.headline}", 200)
+
+
 def subject(report: Report) -> str:
-    text = one_line(f"{'[Simulated] ' * report.simulated}{report.title}: {report.verdict.headline}", 200)
     # "=?" starts an encoded word, by which a name could stand for any other text.
-    return text.replace("=?", "= ?")
+    return title_line(report).replace("=?", "= ?")
 
 
 def _render(template: str, report: Report, most: int, domain: str) -> tuple[str, dict[str, Plot]]:
