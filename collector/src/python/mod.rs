@@ -26,6 +26,7 @@ fn _collector(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Flush>()?;
     module.add_class::<collector::Collector>()?;
     module.add_function(wrap_pyfunction!(sample_files::merge, module)?)?;
+    module.add_function(wrap_pyfunction!(sample_files::copy_without, module)?)?;
     module.add_class::<sample_files::Series>()?;
     module.add_function(wrap_pyfunction!(sample_files::most_rows, module)?)?;
     module.add_function(wrap_pyfunction!(sample_files::read_numbers, module)?)?;

@@ -1,4 +1,4 @@
-//! `merge`, `most_rows`, `read_numbers` and `read_texts`. They run without the GIL.
+//! `merge`, `copy_without`, `most_rows`, `read_numbers` and `read_texts`. They run without the GIL.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -14,6 +14,17 @@ use crate::samples::{self, Content, MergeError, Selection, WrittenFile};
 #[pyfunction]
 pub fn merge(py: Python<'_>, inputs: Vec<PathBuf>, out_dir: PathBuf) -> PyResult<WrittenFile> {
     Ok(py.detach(|| samples::merge(&inputs, &out_dir))?)
+}
+
+#[pyfunction]
+pub fn copy_without(
+    py: Python<'_>,
+    path: PathBuf,
+    erased: Vec<(usize, usize)>,
+    out_dir: PathBuf,
+) -> PyResult<WrittenFile> {
+    let erased: Vec<_> = erased.into_iter().map(|(start, end)| start..end).collect();
+    Ok(py.detach(|| samples::copy_without(&path, &erased, &out_dir))?)
 }
 
 /// `None` for a file that cannot be read. Whoever reads its rows will say why.

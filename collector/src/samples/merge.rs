@@ -71,7 +71,7 @@ pub(super) fn merge_into(
     merge_into(&parts, selection, scratch, sink)
 }
 
-fn read_error(path: &Path, error: ParquetError) -> MergeError {
+pub(super) fn read_error(path: &Path, error: ParquetError) -> MergeError {
     match disk_error(error) {
         cause if cause.raw_os_error().is_some() => {
             MergeError::Disk(io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))

@@ -5,12 +5,14 @@
 
 mod columns;
 mod encoding;
+mod erase;
 mod merge;
 mod reader;
 mod selection;
 mod series;
 mod writer;
 
+pub use erase::copy_without;
 pub use merge::{MergeError, merge};
 pub use reader::most_rows;
 pub use selection::Selection;
