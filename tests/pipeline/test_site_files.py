@@ -185,3 +185,19 @@ def test_the_packaged_entries_pass_the_checks_that_a_sites_own_must(data):
     broken = {"cpu_high": jobs.site.rules["cpu_high"].model_copy(update={"metric": "cpu_percent"})}
     with pytest.raises(VdiscopeError, match='no metric "cpu_percent"'):
         check_site(jobs.tables, replace(jobs.site, rules=broken))
+
+
+def test_an_inventory_keeps_peoples_own_columns_and_refuses_those_meant_to_count(tmp_path, caplog):
+    (path := tmp_path / "i.csv").write_text('host,Remarks,mem_gb,Owner,#rack\nesx1,"new, on loan",64,IT,7\n')
+    inventory = read_inventory(path, [])
+    assert inventory.machine("esx1").mem_gb == 64
+    assert ['"owner" is not used' in message for message in caplog.messages] == [True]
+    path.write_text("host,mem_gb\nesx1,128\n")
+    path.write_text(inventory.updated(read_inventory(path, [])).to_csv(), newline="")
+    again = read_inventory(path, [])
+    assert again.machine("esx1").mem_gb == 128
+    assert again.remarks == {"esx1": {"Remarks": "new, on loan", "Owner": "IT", "#rack": "7"}}
+    for column, cell in (("pools", "a"), ("ram", "64"), ("host", "b")):
+        path.write_text(f"host,{column}\nesx1,{cell}\n")
+        with pytest.raises(VdiscopeError, match=f'"{column}" is unknown or repeated'):
+            read_inventory(path, [])

@@ -2,10 +2,13 @@
 
 import csv
 import io
+import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -16,11 +19,14 @@ from vdiscope.config.tomlfile import Model
 from vdiscope.definitions.names import full_name, short_name
 from vdiscope.errors import VdiscopeError
 
+log = logging.getLogger(__name__)
+
 # A machine with the counters of several roles takes the first.
 Role = Literal["esxi", "hyperv", "broker", "pvs", "web", "session-host", "desktop"]
 HYPERVISORS = ("esxi", "hyperv")
 NUMBERS = ("cpu_cores", "cpu_mhz", "turbo_mhz", "mem_gb", "users")
 _SEPARATORS = ",;\t|"
+_REMARKS = re.compile(r"#.*|(remark|note|comment|description)s?")
 
 
 class Machine(Model):
@@ -45,6 +51,8 @@ class Machine(Model):
 @dataclass(frozen=True)
 class Inventory:
     rows: Sequence[Machine] = ()
+    # People's own columns, by host and heading. They are only kept, for when the file is written again.
+    remarks: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
     _exact: dict[str, list[Machine]] = field(default_factory=dict, init=False, repr=False, compare=False)
     _globs: list[Machine] = field(default_factory=list, init=False, repr=False, compare=False)
     _found: dict[str, Machine] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -74,14 +82,19 @@ class Inventory:
     def updated(self, newer: "Inventory") -> "Inventory":
         """This one, with the rows of `newer` first and in place of those with the same host."""
         replaced = {row.host for row in newer.rows}
-        return Inventory([*newer.rows, *(row for row in self.rows if row.host not in replaced)])
+        rows = [*newer.rows, *(row for row in self.rows if row.host not in replaced)]
+        return Inventory(
+            rows,
+            {row.host: {**self.remarks.get(row.host, {}), **newer.remarks.get(row.host, {})} for row in rows},
+        )
 
     def to_csv(self) -> str:
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(Machine.model_fields), lineterminator="\n")
+        own = dict.fromkeys(heading for remarks in self.remarks.values() for heading in remarks)
+        writer = csv.DictWriter(text, [*Machine.model_fields, *own])
         writer.writeheader()
         for row in self.rows:
-            writer.writerow(vars(row))
+            writer.writerow({**vars(row), **self.remarks.get(row.host, {})})
         return text.getvalue()
 
 
@@ -91,22 +104,45 @@ def read_inventory(path: Path, baselines: Collection[str]) -> Inventory:
         return Inventory()
     first, separator = _find_header(path, lines)
     reader = csv.reader(io.StringIO("\n".join(lines[first:])), delimiter=separator, skipinitialspace=True)
-    header = [_column(cell) for cell in next(reader)]
-    for name in filter(None, header):
-        if name not in Machine.model_fields or header.count(name) > 1:
-            raise VdiscopeError(
-                f'{path}, line {first + 1}: the column "{name}" is unknown or repeated. '
-                f"The columns are {', '.join(Machine.model_fields)}."
-            )
-    rows = []
-    for record in reader:
-        cells = [cell.strip() for cell in record]
-        if any(cells) and not cells[0].startswith("#") and [_column(cell) for cell in cells] != header:
-            try:
-                rows.append(_machine(header, cells, baselines))
-            except ValueError as error:
-                raise VdiscopeError(f"{path}, line {first + reader.line_num}: {error}") from None
-    return Inventory(rows)
+    headings = [cell.strip() for cell in next(reader)]
+    header = [_column(cell) for cell in headings]
+    records = [(first + reader.line_num, [cell.strip() for cell in record]) for record in reader]
+    records = [
+        (line, cells)
+        for line, cells in records
+        if any(cells) and not cells[0].startswith("#") and [_column(cell) for cell in cells] != header
+    ]
+    for index, name in enumerate(header):
+        column = [cell for _, cells in records for cell in cells[index : index + 1] if cell]
+        _check_column(f"{path}, line {first + 1}", name, header, column)
+    rows: list[Machine] = []
+    remarks: dict[str, dict[str, str]] = {}
+    for line, cells in records:
+        try:
+            rows.append(_machine(header, cells, baselines))
+        except ValueError as error:
+            raise VdiscopeError(f"{path}, line {line}: {error}") from None
+        for heading, name, cell in zip(headings, header, cells, strict=False):
+            if cell and name not in Machine.model_fields:
+                remarks.setdefault(rows[-1].host, {}).setdefault(heading, cell)
+    return Inventory(rows, remarks)
+
+
+def _check_column(place: str, name: str, header: Sequence[str], cells: Sequence[str]) -> None:
+    """A column of words may be people's own. A misspelt one, or one of numbers, was meant to count."""
+    known = list(Machine.model_fields)
+    if not name or _REMARKS.fullmatch(name) or (name in known and header.count(name) == 1):
+        return
+    are_numbers = bool(cells) and all(re.fullmatch(r"[\d.,]+", cell) for cell in cells)
+    advice = f'The columns are {", ".join(known)}. Begin the name of a column of your own with "#".'
+    if are_numbers or get_close_matches(name, known, cutoff=0.7):
+        raise VdiscopeError(f'{place}: the column "{name}" is unknown or repeated. {advice}')
+    _warn_once(f'{place}: the column "{name}" is not used. {advice}')
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _find_header(path: Path, lines: Sequence[str]) -> tuple[int, str]:
@@ -124,7 +160,9 @@ def _column(cell: str) -> str:
 def _machine(header: Sequence[str], cells: Sequence[str], baselines: Collection[str]) -> Machine:
     if any(cell for index, cell in enumerate(cells) if index >= len(header) or not header[index]):
         raise ValueError("a cell has no column name above it")
-    given = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+    given = {
+        name: cell for name, cell in zip(header, cells, strict=False) if cell and name in Machine.model_fields
+    }
     values = {name: _value(name, cell) for name, cell in given.items()}
     for name in values.get("baseline", "").split():
         if name not in baselines:
