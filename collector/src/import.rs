@@ -2,20 +2,24 @@
 //!
 //! After an error none of the files is left.
 
+mod binary;
 mod points;
 mod spill;
 mod table;
+mod wrapping;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::batch::DAY;
+use crate::binary_log::{START_BYTES, is_trace};
 use crate::counterfile::{
-    CounterFile, Error, Lines, Options, Remarks, TIME_MUST_BE_FIRST, is_header, quoted,
+    CounterFile, Error, Format, GZIP_MAGIC, Lines, Options, Remarks, TIME_MUST_BE_FIRST, is_header, quoted,
 };
 use crate::samples::WrittenFile;
 pub use spill::Destination;
-use spill::in_parts;
+use spill::{in_parts, write_batch};
 use table::Table;
 
 /// A title above the header is shorter than this.
@@ -31,6 +35,8 @@ pub struct ReadFile {
     /// Values stored.
     pub rows: u64,
     pub bad_rows: u64,
+    /// Readings and blocks of a binary log that are of no known kind.
+    pub unread: u64,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -43,9 +49,45 @@ pub fn read_file(
     encoding: Option<&str>,
     progress: impl FnMut(u64) -> io::Result<()>,
 ) -> Result<ReadFile, Error> {
-    let file = Progress { source: File::open(path)?, read: 0, reported: 0, report: progress };
-    let mut lines = Lines::new(file, encoding)?;
-    let (format, remarks, files) = match recognise(&mut lines)? {
+    let (format, mut remarks, files) = if is_binary_log(path)? {
+        let file = File::open(path)?;
+        let (remarks, files) =
+            in_parts(destination, |spill| binary::read(file, options, progress, spill), write_batch)?;
+        if files.is_empty() {
+            return Err(nothing_in_binary_log(&remarks));
+        }
+        (Format::Perfmon.name(), remarks, files)
+    } else {
+        let file = Progress { source: File::open(path)?, read: 0, reported: 0, report: progress };
+        read_text(Lines::new(file, encoding)?, destination, options)?
+    };
+    if files.is_empty() {
+        return Err(nothing_stored(&remarks));
+    }
+    if files.iter().any(|file| (0..365 * DAY).contains(&file.min_time)) {
+        remarks.notes.push("it has times in 1970, as from a clock that was never set; they are kept".into());
+    }
+    let Remarks { bad_rows, unread, problems, notes } = remarks;
+    let rows = files.iter().map(|file| file.rows).sum();
+    Ok(ReadFile { format, rows, files, bad_rows, unread, problems, notes })
+}
+
+/// Other event traces count too, until their events are read.
+pub fn is_binary_log(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    File::open(path)?.take(START_BYTES as u64).read_to_end(&mut start)?;
+    // By its name and its first bytes it is one, though of a kind or in a state that cannot be read.
+    let is_named_so = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("blg"));
+    Ok(is_trace(&start)
+        || (is_named_so && !start.starts_with(&GZIP_MAGIC) && start.windows(2).any(|pair| pair == [0, 0])))
+}
+
+fn read_text(
+    mut lines: Lines,
+    destination: Destination,
+    options: Options,
+) -> Result<(&'static str, Remarks, Vec<WrittenFile>), Error> {
+    Ok(match recognise(&mut lines)? {
         Kind::Counters => {
             let mut file = CounterFile::open(lines, options)?;
             let ((), files) = in_parts(destination, |spill| table::read(&mut file, spill), Table::write)?;
@@ -54,15 +96,10 @@ pub fn read_file(
         Kind::LineProtocol => {
             let host = options.host.as_deref();
             let (remarks, files) =
-                in_parts(destination, |spill| points::read(lines, host, spill), points::write)?;
+                in_parts(destination, |spill| points::read(lines, host, spill), write_batch)?;
             ("line-protocol", remarks, files)
         }
-    };
-    if files.is_empty() {
-        return Err(nothing_stored(&remarks));
-    }
-    let Remarks { bad_rows, problems, notes } = remarks;
-    Ok(ReadFile { format, rows: files.iter().map(|file| file.rows).sum(), files, bad_rows, problems, notes })
+    })
 }
 
 enum Kind {
@@ -85,24 +122,38 @@ fn recognise(lines: &mut Lines) -> Result<Kind, Error> {
     }
     let mut remarks = Remarks::default();
     lines.add_remarks(&mut remarks);
-    Err(Error::Input(remarks.problems.pop().unwrap_or_else(|| why_unrecognised(start.trim()))))
+    Err(remarks.problems.pop().map_or_else(|| why_unrecognised(start.trim()), Error::Input))
 }
 
-fn why_unrecognised(start: &str) -> String {
-    let Some(first_line) = start.lines().next() else { return "the file is empty".into() };
+fn why_unrecognised(start: &str) -> Error {
+    let Some(first_line) = start.lines().next() else {
+        return Error::Unrecognised("the file is empty".into());
+    };
+    let names_its_format = !start.contains('\0') && start.to_ascii_uppercase().contains("\"(PDH-");
     let cause = if start.starts_with("PK\x03\x04") {
-        "it is a zip archive or a workbook; unpack it, or save the sheet as CSV"
+        "it is a workbook or another office document; save the sheet as CSV"
     } else if start.contains('\0') {
         "it is binary, or UTF-16 with no byte order mark, which needs --encoding utf-16le"
     } else if start.to_ascii_uppercase().contains("(PDH-") {
         TIME_MUST_BE_FIRST
+    } else if start.lines().all(|line| line.trim_start_matches('"').starts_with('\\')) {
+        "it is a list of counter paths, with no values"
     } else {
         r"no header line says what the values are, with (PDH-CSV 4.0) and then paths such as \\host\object\counter"
     };
-    format!(
+    let message = format!(
         "not a perfmon, esxtop, line protocol, benchmark or timer file: {cause}. It begins {}",
         quoted(first_line)
-    )
+    );
+    // A log that cannot be read is an error even in a folder of other files.
+    if names_its_format { Error::Input(message) } else { Error::Unrecognised(message) }
+}
+
+fn nothing_in_binary_log(remarks: &Remarks) -> Error {
+    match remarks.problems.first().or(remarks.notes.first().filter(|_| remarks.unread > 0)) {
+        Some(cause) => Error::Unsupported(format!("no value of the binary log could be read: {cause}")),
+        None => Error::Input("the binary log has no values; rates need at least two samples".into()),
+    }
 }
 
 fn nothing_stored(remarks: &Remarks) -> Error {

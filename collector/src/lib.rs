@@ -1,6 +1,7 @@
 //! Turns outside bytes into sorted Parquet files of the `samples` table.
 
 pub mod batch;
+pub mod binary_log;
 mod collector;
 pub mod counterfile;
 mod disk;

@@ -12,6 +12,12 @@ from typing import Literal, Protocol, final
 class InputError(Exception):
     """The input cannot be read. The message names the place, the cause and the fix."""
 
+class UnrecognisedError(InputError):
+    """The file is of no format that is read here."""
+
+class UnsupportedError(InputError):
+    """A binary log that gave no value, and that Windows' own tools may yet read."""
+
 @final
 class WrittenFile:
     name: str
@@ -70,6 +76,18 @@ class Collector:
         They are requests, values, refused_lines, refused_requests and old_token_requests.
         """
 
+    def refuse_writes(self, reason: str | None) -> None:
+        """Writes get 503 with this reason, until it is None again."""
+
+    def set_faults(self, faults: list[str]) -> None:
+        """`/ready` fails with these, beside any fault of the writes."""
+
+    def write_fault(self) -> str | None:
+        """Why a good write would get 503 now."""
+
+    def log_busy_seconds(self) -> float:
+        """How long the log has been working on the same writes. It grows while the disk does not answer."""
+
     def set_metrics(self, page: str) -> None:
         """Sets what `/metrics` answers."""
 
@@ -108,6 +126,8 @@ class ReadFile:
     files: list[WrittenFile]
     rows: int
     bad_rows: int
+    # Readings and blocks of a binary log that are of no known kind. `notes` names them.
+    unread: int
     # The first bad rows and cells, each with its line and cause.
     problems: list[str]
     # What the user should know about how the file was read.
@@ -124,8 +144,15 @@ def read_file(
     date_order: Literal["mdy", "dmy"] | None,
     encoding: str | None,
     progress: Callable[[int], None],
+    site_timezone: str | None = None,
 ) -> ReadFile:
-    """Streams a counter file in bounded memory. `progress` gets the bytes of `path` read so far."""
+    """Streams a counter file in bounded memory. `progress` gets the bytes of `path` read so far.
+
+    `site_timezone` is for a file that names no zone, if `timezone` is not given.
+    """
+
+def is_binary_log(path: Path) -> bool:
+    """Whether `read_file` would read it as Performance Monitor's binary log."""
 
 class _RowReceiver(Protocol):
     def header(self, measurement: str, paths: list[tuple[str, str, str | None, str]], /) -> None:
@@ -150,6 +177,9 @@ def read_rows(
 
     `read` gives at most so many bytes, and none at the end. The GIL is held between its calls.
     """
+
+def read_binary_rows(path: Path, receiver: _RowReceiver, *, timezone: str | None, host: str | None) -> int:
+    """As `read_rows`, for a binary log. A header comes whenever the columns change, and remarks come last."""
 
 def read_text(path: Path) -> str:
     """A small text file, decoded as counter files are, with every line ending in a plain newline."""

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+import binary_logs as blg
 from compare import close_to
 from harness import at, fill, nanos, rows, run, run_json
 
@@ -105,16 +106,27 @@ def test_bad_rows_and_bad_files_are_named_and_the_rest_is_stored(data, tmp_path)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for relog is a shell script")
-def test_a_binary_log_goes_through_relog_or_the_message_gives_the_command(data, tmp_path):
-    (blg := tmp_path / "capture.blg").write_bytes(b"\x00\x00\x01\x00" + bytes(100))
-    assert (
-        'relog "capture.blg" -f csv -o "capture.csv"'
-        in run("import", blg, "--data", data, check=False).stderr
-    )
+@pytest.mark.parametrize("known", [0, 1])
+def test_a_binary_log_with_unknown_parts_goes_through_relog_or_the_message_gives_the_command(known, tmp_path):
+    log = blg.Log().counters(*[blg.Entry("System", None, "Threads")] * known, blg.Entry("New", "*", "*"))
+    log.sample(at(), *[blg.one(5)] * known, blg.block(4, bytes(8)))
+    (path := tmp_path / "capture.blg").write_bytes(log.bytes())
+    done = run("import", path, "--data", tmp_path / "elsewhere", check=False)
+    assert done.returncode == (0 if known else 1)
+    assert "unknown kind 4" in done.stderr
+    assert 'relog "capture.blg" -f csv -o "capture.csv"' in done.stderr
     (relog := tmp_path / "relog").write_text(f'#!/bin/sh\ncp "{perfmon(tmp_path / "log.csv")}" "$5"\n')
     relog.chmod(0o755)
-    run("import", blg, "--data", data, env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"})
+    data = tmp_path / "on-windows"
+    run("import", path, "--data", data, env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"})
     assert rows(data, "SELECT file, samples FROM imports") == [{"file": "capture.blg", "samples": 60}]
+
+
+def test_a_file_that_names_no_zone_is_in_the_sites(data, tmp_path):
+    data.mkdir()
+    (data / "vdiscope.toml").write_text('timezone = "Asia/Tokyo"\n')
+    run("import", perfmon(tmp_path / "log.csv", zone="("), "--data", data)
+    assert rows(data, "SELECT min(time) AS first FROM samples") == [{"first": at() - timedelta(hours=9)}]
 
 
 def test_analyze_says_what_it_found_and_what_it_could_not_evaluate(tmp_path):

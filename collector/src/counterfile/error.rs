@@ -11,6 +11,12 @@ pub enum Error {
     /// Names the place, the cause and the fix.
     #[error("{0}")]
     Input(String),
+    /// Of no format that is read here, as a folder's other files are.
+    #[error("{0}")]
+    Unrecognised(String),
+    /// A binary log that Windows' own tools may yet read.
+    #[error("{0}")]
+    Unsupported(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -25,21 +31,31 @@ impl Error {
 #[derive(Debug, Default)]
 pub struct Remarks {
     pub bad_rows: u64,
+    /// Readings and blocks of a binary log that are of no known kind.
+    pub unread: u64,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }
 
 impl Remarks {
     pub fn bad_row(&mut self, line: u64, cause: impl Display) {
+        self.bad_row_at(format_args!("line {line}"), cause);
+    }
+
+    pub fn bad_row_at(&mut self, place: impl Display, cause: impl Display) {
         self.bad_rows += 1;
         if self.problems.len() < MAX_NAMED {
-            self.problems.push(format!("line {line}: {cause}"));
+            self.problems.push(format!("{place}: {cause}"));
         }
     }
 
     pub fn note(&mut self, line: u64, note: impl Display) {
+        self.note_at(format_args!("line {line}"), note);
+    }
+
+    pub fn note_at(&mut self, place: impl Display, note: impl Display) {
         if self.notes.len() < MAX_NAMED {
-            self.notes.push(format!("line {line}: {note}"));
+            self.notes.push(format!("{place}: {note}"));
         }
     }
 }

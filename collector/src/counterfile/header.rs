@@ -11,6 +11,7 @@ use super::path::CounterPath;
 
 pub const MAX_COLUMNS: usize = 500_000;
 pub const TIME_MUST_BE_FIRST: &str = "the time column, headed (PDH-CSV 4.0), must be the first";
+const TIME_WORDS: [&str; 4] = ["time", "timestamp", "date", "datetime"];
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 
 #[derive(Debug)]
@@ -75,9 +76,23 @@ impl HostRule {
 
 /// True for perfmon's own first cell, and for any other that a counter path follows.
 pub fn is_header(line: &str) -> bool {
+    let line = without_warning(line);
     let mut cells = Cells::new(line.as_bytes(), separator_of(line));
-    let signed = |cell: Cell| cell.text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"(PDH-"));
-    cells.next().is_some_and(signed) || cells.next().is_some_and(|cell| path_in(cell).is_some())
+    let first =
+        cells.next().map(|cell| String::from_utf8_lossy(cell.text).to_lowercase()).unwrap_or_default();
+    // Without its backslashes a path looks like much else, so the time must be headed as such.
+    let heads_times = first.split(|c: char| !c.is_alphabetic()).any(|word| TIME_WORDS.contains(&word));
+    let is_path = |cell| path_in(cell).is_some() || (heads_times && bare_path_in(cell).is_some());
+    first.starts_with("(pdh-") || cells.next().is_some_and(is_path)
+}
+
+/// In a terminal that it does not know, esxtop prints a warning with no line end before its header.
+fn without_warning(line: &str) -> &str {
+    let before_paths = line.split('\\').next().unwrap_or(line);
+    let Some(signature) = before_paths.to_ascii_uppercase().find("(PDH-") else { return line };
+    let warning = line[..signature].strip_suffix('"').unwrap_or(&line[..signature]);
+    // After a separator it is a column that was moved.
+    if warning.trim_end_matches(' ').ends_with(SEPARATORS) { line } else { &line[warning.len()..] }
 }
 
 impl Header {
@@ -87,6 +102,7 @@ impl Header {
         hosts: &mut HostRule,
         remarks: &mut Remarks,
     ) -> Result<Self, Error> {
+        let text = without_warning(text);
         let separator = separator_of(text);
         let mut cells: Vec<Cell> = Cells::new(text.as_bytes(), separator).take(MAX_COLUMNS + 1).collect();
         if cells.len() > MAX_COLUMNS {
@@ -103,8 +119,11 @@ impl Header {
         let blank_columns = iter::from_fn(|| cells.pop_if(|cell| cell.text.is_empty())).count();
 
         let (mut counters, mut columns) = (Vec::new(), Vec::new());
-        for &cell in &cells {
-            let Some(mut path) = path_in(cell) else {
+        // What follows the last full path is a description, whatever backslashes it holds.
+        let bare_until = cells.iter().rposition(|&cell| path_in(cell).is_some()).unwrap_or(cells.len());
+        for (index, &cell) in cells.iter().enumerate() {
+            let Some(mut path) = path_in(cell).or_else(|| bare_path_in(cell).filter(|_| index < bare_until))
+            else {
                 columns.push(Column::Ignored);
                 continue;
             };
@@ -163,14 +182,25 @@ impl HeaderZone {
 /// The one before the first path, since a zone's name may hold a comma.
 fn separator_of(line: &str) -> u8 {
     let before_paths = line.split('\\').next().unwrap_or(line);
+    // So may the instance of a path with no leading backslash.
+    let instance = before_paths.strip_suffix(')').and_then(|before| before.rsplit_once('('));
+    let before_paths = instance.filter(|_| line.contains('\\')).map_or(before_paths, |(before, _)| before);
     before_paths.rfind(SEPARATORS).map_or(b',', |at| line.as_bytes()[at])
 }
 
 fn path_in(cell: Cell) -> Option<CounterPath> {
+    CounterPath::parse(&text_of(cell)?)
+}
+
+fn bare_path_in(cell: Cell) -> Option<CounterPath> {
+    CounterPath::parse_bare(&text_of(cell).filter(|text| !text.starts_with('\\'))?)
+}
+
+fn text_of(cell: Cell) -> Option<String> {
     let text = str::from_utf8(cell.text).ok()?;
     match cell.quotes {
-        Quotes::None => CounterPath::parse(text),
-        Quotes::Closed => CounterPath::parse(&text.replace("\"\"", "\"")),
+        Quotes::None => Some(text.to_owned()),
+        Quotes::Closed => Some(text.replace("\"\"", "\"")),
         Quotes::Unclosed => None,
     }
 }

@@ -10,10 +10,25 @@ pub struct CounterPath {
 
 impl CounterPath {
     pub fn parse(path: &str) -> Option<Self> {
-        let (host, rest) = match path.strip_prefix(r"\\") {
-            Some(rest) => rest.split_once('\\')?,
-            None => ("", path.strip_prefix('\\')?),
-        };
+        match path.strip_prefix(r"\\") {
+            Some(rest) => rest.split_once('\\').and_then(|(host, rest)| Self::on_host(host, rest)),
+            None => Self::after_backslashes(path.strip_prefix('\\')?),
+        }
+    }
+
+    /// One that has lost its leading backslashes. A file's path and a tag are not taken for one.
+    pub fn parse_bare(path: &str) -> Option<Self> {
+        let first_name = path.split(['(', '\\']).next()?;
+        if first_name.contains([':', '=']) { None } else { Self::after_backslashes(path) }
+    }
+
+    /// No counter has a backslash in its name, so a third part means that the first is the host.
+    fn after_backslashes(path: &str) -> Option<Self> {
+        let with_host = path.split_once('\\').filter(|(first, _)| !first.contains(['(', ' ']));
+        with_host.and_then(|(host, rest)| Self::on_host(host, rest)).or_else(|| Self::on_host("", path))
+    }
+
+    fn on_host(host: &str, rest: &str) -> Option<Self> {
         let (first_part, after) = rest.split_once('\\')?;
         // An instance may hold anything, even unbalanced brackets, so it runs to the last `)\`.
         let (object, instance, counter) = match (instance_start(first_part), rest.rfind(r")\")) {

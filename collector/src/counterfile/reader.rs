@@ -22,6 +22,8 @@ const MAX_CLOSING_LINES: usize = 10;
 #[derive(Debug, Default, Clone)]
 pub struct Options {
     pub timezone: Option<TimeZone>,
+    /// For a file that names no zone, if `timezone` is not given.
+    pub site_timezone: Option<TimeZone>,
     pub host: Option<String>,
     pub date_order: Option<DateOrder>,
 }
@@ -66,7 +68,13 @@ impl Capture {
         remarks: &mut Remarks,
     ) -> Result<Self, Error> {
         let mut header = Header::parse(&lines.decode(&line.text), line.number, hosts, remarks)?;
-        let clock = Clock::new(header.zone, options.timezone.as_ref(), line.number)?;
+        let names_no_zone = header.zone.offset.is_none() && options.timezone.is_none();
+        let site_zone = options.site_timezone.as_ref().filter(|_| names_no_zone);
+        if let Some(name) = site_zone.and_then(TimeZone::iana_name) {
+            let note = format!("the header has no time zone, so the site's was used, {name}; see --timezone");
+            remarks.note(line.number, note);
+        }
+        let clock = Clock::new(header.zone, options.timezone.as_ref().or(site_zone), line.number)?;
         let mut spelling = Spelling::survey(lines, &header)?;
         // Rows may have fewer cells under a description than its stray quotes make of it, or none.
         header.trailing_columns = header.trailing_columns.min(spelling.trailing_cells.unwrap_or(usize::MAX));

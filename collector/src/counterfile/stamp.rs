@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 /// The store counts from 1970, and its readers' nanoseconds end in 2262.
-const YEARS: std::ops::RangeInclusive<i16> = 1970..=2261;
+pub const YEARS: std::ops::RangeInclusive<i16> = 1970..=2261;
 const MAX_LENGTH: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq)]

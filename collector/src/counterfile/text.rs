@@ -12,7 +12,7 @@ use flate2::read::MultiGzDecoder;
 use super::error::{Error, Remarks, quoted};
 
 pub const MAX_LINE_BYTES: usize = 64 << 20;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, Default)]
 pub struct Line {

@@ -1,40 +1,45 @@
 //! The lines of a line protocol file into batches.
 
 use std::borrow::Cow;
-use std::io;
 
-use super::spill::{Destination, Spill};
-use crate::batch::{Batch, DAY};
+use jiff::Timestamp;
+
+use super::spill::{BATCH_BYTES, Spill};
+use super::wrapping::Wrapping;
+use crate::batch::Batch;
 use crate::counterfile::{Error, HostRule, Lines, Remarks};
-use crate::line_protocol::{Clock, Decoder, Precision, Stream};
-use crate::samples::WrittenFile;
+use crate::line_protocol::{Clock, Decoder, FileUnit, Precision, Stream};
 
-/// One batch is filled while another is sorted, which takes half as much again.
-const BATCH_BYTES: usize = 128 << 20;
+/// The first lines tell the unit of the file.
+const SURVEY_LINES: usize = 10_000;
+const SURVEY_BYTES: usize = 8 << 20;
 
 /// A line without a timestamp counts, so that such a file is told what it lacks.
 pub fn has_point(text: &str) -> bool {
     let clock = Clock { precision: Precision::Auto, received: Some(0) };
-    Decoder::default().read(text.as_bytes(), clock, 0).values > 0
+    let mut wrapping = Wrapping::default();
+    let lines: Vec<_> = text.lines().map(|line| wrapping.unwrap(line.as_bytes())).collect();
+    Decoder::default().read(&lines.join(&b'\n'), clock, 0).values > 0
 }
 
 pub fn read(mut lines: Lines, host: Option<&str>, spill: &Spill<Batch>) -> Result<Remarks, Error> {
-    let mut decoder = Decoder::new(host.map(str::to_owned));
-    let mut hosts = HostRule::new(host);
-    let mut stream = Stream::new(Clock { precision: Precision::Auto, received: None });
+    let unit = unit_of(&mut lines)?;
+    let mut stream = Stream::new(Clock { precision: unit.precision, received: None });
+    let mut decoder = Decoder::new(host.map(str::to_owned)).holding_to(unit);
+    let (mut hosts, mut wrapping) = (HostRule::new(host), Wrapping::default());
     // Elsewhere a lone CR is part of a string.
     let ends_lines_in_cr = lines.peek(0)?.is_some_and(|line| line.ending == b"\r");
     let mut usual_digits = 0;
     let mut cut_line = None;
     while let Some(line) = lines.next_line()? {
         let digits = timestamp_digits(&line.text);
-        // What is left of a cut timestamp would pass for one in another unit.
+        // What is left of a cut timestamp would pass for an earlier time.
         if line.ending.is_empty() && (1..usual_digits).contains(&digits) {
             cut_line = Some(line.number);
             break;
         }
         usual_digits = if digits > 0 { digits } else { usual_digits };
-        let mut text = lines.decode(&line.text);
+        let mut text = lines.decode(wrapping.unwrap(&line.text));
         if host.is_some() {
             text = with_host_replaced(text, &mut hosts).map_err(|cause| Error::at(line.number, cause))?;
         }
@@ -48,7 +53,7 @@ pub fn read(mut lines: Lines, host: Option<&str>, spill: &Spill<Batch>) -> Resul
     spill.write(decoder.take_batch())?;
 
     let problems = report.problems.iter().map(ToString::to_string).collect();
-    let mut remarks = Remarks { bad_rows: report.bad_lines, problems, notes: Vec::new() };
+    let mut remarks = Remarks { bad_rows: report.bad_lines, problems, ..Remarks::default() };
     if let Some(line) = cut_line {
         remarks.bad_row(line, "the line is cut off inside its timestamp");
     }
@@ -56,9 +61,19 @@ pub fn read(mut lines: Lines, host: Option<&str>, spill: &Spill<Batch>) -> Resul
     Ok(remarks)
 }
 
-pub fn write(batch: Batch, destination: Destination, files: &mut Vec<WrittenFile>) -> io::Result<()> {
-    files.extend(batch.write(destination.out_dir, DAY, destination.origin, destination.arrival)?);
-    Ok(())
+fn unit_of(lines: &mut Lines) -> Result<FileUnit, Error> {
+    let (mut timestamps, mut bytes) = (Vec::new(), 0);
+    for index in 0..SURVEY_LINES {
+        let Some(line) = lines.peek(index)?.filter(|_| bytes < SURVEY_BYTES) else { break };
+        bytes += line.text.len();
+        let text = line.text.trim_ascii();
+        // A last line without its end may be cut off.
+        if !text.starts_with(b"#") && (!line.ending.is_empty() || timestamps.is_empty()) {
+            let last_word = text.rsplit(|&byte| byte == b' ').next().unwrap_or_default();
+            timestamps.extend(str::from_utf8(last_word).ok().and_then(|word| word.parse::<i64>().ok()));
+        }
+    }
+    Ok(FileUnit::of(&timestamps, Timestamp::now().as_second()))
 }
 
 fn timestamp_digits(line: &[u8]) -> usize {

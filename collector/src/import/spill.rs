@@ -5,8 +5,12 @@ use std::path::Path;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::{fs, panic, thread};
 
+use crate::batch::{Batch, DAY};
 use crate::counterfile::Error;
 use crate::samples::WrittenFile;
+
+/// One batch is filled while another is sorted, which takes half as much again.
+pub const BATCH_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Destination<'a> {
@@ -24,6 +28,11 @@ impl<Part> Spill<Part> {
         // The writer stops only on an error of its own, and that is the one reported.
         self.0.send(part).map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe).into())
     }
+}
+
+pub fn write_batch(batch: Batch, destination: Destination, files: &mut Vec<WrittenFile>) -> io::Result<()> {
+    files.extend(batch.write(destination.out_dir, DAY, destination.origin, destination.arrival)?);
+    Ok(())
 }
 
 /// Gives the result of `read`, with the files that `write` made of its parts. After an error none is left.

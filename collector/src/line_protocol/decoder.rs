@@ -6,7 +6,7 @@
 use memchr::memchr_iter;
 
 use super::scan::{bad_line_end, closing_quote, find_unescaped, line_end, number, unescape, utf8};
-use super::{Clock, LineError, MAX_FIELDS, MAX_LINE_BYTES, Report, series_key};
+use super::{Clock, FileUnit, LineError, MAX_FIELDS, MAX_LINE_BYTES, Report, series_key};
 use crate::batch::{Batch, Counter, Source};
 use crate::interner::Interner;
 
@@ -17,6 +17,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 pub struct Decoder {
     batch: Batch,
     fallback_host: Option<String>,
+    file_unit: Option<FileUnit>,
     keys: Interner,
     /// For each of `keys`.
     sources: Vec<Source>,
@@ -32,13 +33,18 @@ impl Decoder {
         Self { fallback_host, ..Self::default() }
     }
 
+    /// For a saved file, whose lines must all be in its unit.
+    pub fn holding_to(self, unit: FileUnit) -> Self {
+        Self { file_unit: Some(unit), ..self }
+    }
+
     pub fn batch(&self) -> &Batch {
         &self.batch
     }
 
     /// Hands over what was read, and starts afresh.
     pub fn take_batch(&mut self) -> Batch {
-        let fresh = Self::new(self.fallback_host.take());
+        let fresh = Self { file_unit: self.file_unit.take(), ..Self::new(self.fallback_host.take()) };
         std::mem::replace(self, fresh).batch
     }
 
@@ -135,6 +141,9 @@ impl Decoder {
             at += 1;
         }
 
+        if let Some(unit) = &self.file_unit {
+            unit.check(&text[at..end])?;
+        }
         let nanoseconds = clock.nanoseconds(&text[at..end])?;
         let tie = record.wrapping_mul(1000).wrapping_add(nanoseconds.rem_euclid(1000));
         self.batch.end_point(source, nanoseconds.div_euclid(1000), tie);

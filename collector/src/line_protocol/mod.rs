@@ -4,12 +4,14 @@
 //! bytes and the [`Clock`], so a replay of the log gives what the first reading gave.
 
 mod decoder;
+mod file_unit;
 mod scan;
 mod series_key;
 mod stream;
 mod timestamp;
 
 pub use decoder::Decoder;
+pub use file_unit::FileUnit;
 pub use stream::Stream;
 pub use timestamp::{Clock, Precision};
 
@@ -50,6 +52,10 @@ pub enum LineError {
     BadTimestamp,
     #[error("the timestamp is outside the years 1677 to 2262; check the precision")]
     TimestampOutOfRange,
+    #[error(
+        "the timestamp seems to be in {own}, and the file's are in {file}; keep each unit in its own file"
+    )]
+    OtherUnit { own: &'static str, file: &'static str },
     #[error("the timestamp is missing")]
     NoTimestamp,
     #[error("the text is not UTF-8")]

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
-use super::InputError;
+use super::{InputError, UnrecognisedError, UnsupportedError};
 use crate::counterfile::{DateOrder, Error, Options, quoted, time_zone_named};
 use crate::import::{self, Destination, ReadFile};
 
 #[pyfunction]
-#[pyo3(signature = (path, out_dir, *, origin, arrival, timezone, host, date_order, encoding, progress))]
+#[pyo3(signature = (path, out_dir, *, origin, arrival, timezone, host, date_order, encoding, progress, site_timezone=None))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn read_file(
     py: Python<'_>,
@@ -23,8 +23,10 @@ pub fn read_file(
     date_order: Option<&str>,
     encoding: Option<&str>,
     progress: Py<PyAny>,
+    site_timezone: Option<&str>,
 ) -> PyResult<ReadFile> {
-    let options = options(timezone, host, date_order)?;
+    let site_timezone = site_timezone.map(time_zone_named).transpose()?;
+    let options = Options { site_timezone, ..options(timezone, host, date_order)? };
     // Python sees Ctrl-C only when asked. Its exception travels back inside the I/O error, and PyO3 unwraps it.
     let report = |bytes: u64| {
         Python::attach(|py| py.check_signals().and_then(|()| progress.call1(py, (bytes,)).map(drop)))
@@ -34,6 +36,11 @@ pub fn read_file(
     Ok(py.detach(|| import::read_file(&path, destination, options, encoding, report))?)
 }
 
+#[pyfunction]
+pub fn is_binary_log(path: PathBuf) -> io::Result<bool> {
+    import::is_binary_log(&path)
+}
+
 pub fn options(
     timezone: Option<&str>,
     host: Option<&str>,
@@ -41,6 +48,7 @@ pub fn options(
 ) -> Result<Options, Error> {
     Ok(Options {
         timezone: timezone.map(time_zone_named).transpose()?,
+        site_timezone: None,
         host: host.map(str::trim).filter(|host| !host.is_empty()).map(str::to_owned),
         date_order: date_order.map(date_order_named).transpose()?,
     })
@@ -58,6 +66,8 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
             Error::Input(message) => InputError::new_err(message),
+            Error::Unrecognised(message) => UnrecognisedError::new_err(message),
+            Error::Unsupported(message) => UnsupportedError::new_err(message),
             Error::Io(error) => error.into(),
         }
     }

@@ -1,13 +1,16 @@
-//! `read_rows`, for the `ship` command.
+//! `read_rows` and `read_binary_rows`, for the `ship` command.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use super::read_file::options;
-use crate::counterfile::{CounterFile, Header, Lines, Remarks};
+use crate::binary_log::BinaryLog;
+use crate::counterfile::{CounterFile, Format, Header, Lines, Remarks};
 
 /// An exception of the function, such as Ctrl-C, travels back inside the I/O error.
 struct Source<'py>(Bound<'py, PyAny>);
@@ -48,6 +51,41 @@ pub fn read_rows(
     }
     let remarks = file.finish();
     tell(&receiver, &remarks, &mut told)?;
+    Ok(remarks.bad_rows)
+}
+
+#[pyfunction]
+#[pyo3(signature = (path, receiver, *, timezone, host))]
+pub fn read_binary_rows(
+    path: PathBuf,
+    receiver: Bound<'_, PyAny>,
+    timezone: Option<&str>,
+    host: Option<&str>,
+) -> PyResult<u64> {
+    let mut log = BinaryLog::open(File::open(path)?, options(timezone, host, None)?)?;
+    let mut known_paths = Vec::new();
+    while let Some(sample) = log.next_sample()? {
+        let cells = || sample.instances.iter().flat_map(|of| of.values.iter().map(move |value| (of, value)));
+        let paths: Vec<_> = cells()
+            .map(|(of, value)| (of.host.clone(), of.object.clone(), of.name.clone(), value.counter.clone()))
+            .collect();
+        if paths.is_empty() {
+            continue;
+        }
+        if paths != known_paths {
+            let texts: Vec<_> = cells()
+                .map(|(of, value)| (&*of.host, &*of.object, of.name.as_deref(), &*value.counter))
+                .collect();
+            receiver.call_method1("header", (Format::Perfmon.name(), texts))?;
+            known_paths = paths;
+        }
+        let numbers: Vec<_> = cells().map(|(_, value)| value.number).collect();
+        let digits: Vec<_> =
+            cells().enumerate().filter_map(|(at, (_, value))| Some((at, value.digits.as_deref()?))).collect();
+        receiver.call_method1("row", (sample.time, sample.tie, numbers, digits))?;
+    }
+    let remarks = log.finish();
+    tell(&receiver, &remarks, &mut (0, 0))?;
     Ok(remarks.bad_rows)
 }
 

@@ -6,6 +6,7 @@ import logging
 import shutil
 import tempfile
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -19,12 +20,17 @@ from vdiscope.errors import VdiscopeError
 
 if TYPE_CHECKING:
     from vdiscope.engine.derive import Runner
+    from vdiscope.ingest.gathering import Input
     from vdiscope.store.imports import Import, ImportOptions
 
 log = logging.getLogger(__name__)
 
 Files = Annotated[
-    list[Path], typer.Argument(metavar="FILE...", help="Perfmon, esxtop, line protocol or benchmark files.")
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="Perfmon (.blg or text), esxtop, line protocol or benchmark files; or folders, zip or tar.gz of them.",
+    ),
 ]
 Timezone = Annotated[
     str | None,
@@ -47,6 +53,19 @@ DateOrder = Annotated[
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The code page, such as windows-1251.")]
 
 
+@dataclass
+class _Loaded:
+    """A row and a path for each file that worked."""
+
+    rows: list[dict[str, object]] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    errors: int = 0
+
+    def fail(self, message: str) -> None:
+        log.error("Error: %s", "\n".join(map(terminal_text, message.split("\n"))))
+        self.errors += 1
+
+
 def import_files(
     files: Files,
     data: Data = None,
@@ -66,10 +85,10 @@ def import_files(
     from vdiscope.store.imports import ImportOptions
 
     options = None if undo else ImportOptions(timezone, host, users, run, date_order, encoding)
-    results = _load(folder_for_real_data(data), files, options, inventory)
-    if results:
-        print_records(results, output)
-    if len(results) < len(files):
+    loaded = _load(folder_for_real_data(data), files, options, inventory)
+    if loaded.rows:
+        print_records(loaded.rows, output)
+    if loaded.errors:
         raise typer.Exit(1)
 
 
@@ -94,8 +113,7 @@ def analyze(
     from vdiscope.definitions.site import site_files
     from vdiscope.store.imports import ImportOptions
 
-    if out.exists() and any(path.exists() and out.samefile(path) for path in files):
-        raise VdiscopeError(f"--out names {out}, which is one of the files to analyze.")
+    _refuse_to_overwrite(out, files)
     with tempfile.TemporaryDirectory(prefix="vdiscope-") as scratch:
         folder, own = DataFolder.with_store(Path(scratch), None).create(), data_folder(data)
         # The demo's inventory describes no real machine.
@@ -104,11 +122,17 @@ def analyze(
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)
         options = ImportOptions(timezone, host, users, None, date_order, encoding)
-        results = _load(folder, files, options, inventory, keep=False)
-        if results:
+        loaded = _load(folder, files, options, inventory, keep=False, not_searched=own)
+        if loaded.rows:
+            _refuse_to_overwrite(out, loaded.paths)
             summarise(folder, output, out)
-    if len(results) < len(files):
+    if loaded.errors:
         raise typer.Exit(1)
+
+
+def _refuse_to_overwrite(out: Path, files: list[Path]) -> None:
+    if out.exists() and any(path.exists() and out.samefile(path) for path in files):
+        raise VdiscopeError(f"--out names {out}, which is one of the files to analyze.")
 
 
 def rebuild(
@@ -150,10 +174,12 @@ def _load(
     inventory: Path | None,
     *,
     keep: bool = True,
-) -> list[dict[str, object]]:
-    """A row for each file that worked. One that does not is named, and the rest go on. No options means undo."""
+    not_searched: DataFolder | None = None,
+) -> _Loaded:
+    """A file that does not work is named, and the rest go on. No options means undo."""
     from vdiscope.engine.cycle import Jobs
-    from vdiscope.ingest.importing import add_inventory, import_file, undo_import
+    from vdiscope.ingest.gathering import Refusal, gather
+    from vdiscope.ingest.importing import add_inventory
 
     if inventory:
         with progress_bar(inventory.name) as progress:
@@ -161,43 +187,66 @@ def _load(
     jobs = Jobs(folder)
     # Asked now, so that no file is stored by a command that then fails.
     jobs.own_ledger()
-    results: list[dict[str, object]] = []
-    for path in files:
-        try:
-            with progress_bar(path.name) as progress:
-                entry, status = (
-                    import_file(folder, path, options, progress)
-                    if options
-                    else (undo_import(folder, path), "removed")
-                )
-        except VdiscopeError as error:
-            log.error("Error: %s", error)
-            continue
-        if status in ("imported", "replaced"):
-            _tell_of_problems(path, entry)
-        results.append(
-            {
-                "file": path.name,
-                "status": status,
-                "format": entry.format,
-                "rows": entry.rows,
-                "bad_rows": entry.bad_rows,
-            }
-        )
+    loaded = _Loaded()
+    for argument in files:
+        before = (len(loaded.rows), loaded.errors)
+        for file in gather(argument, (not_searched or folder).root):
+            if isinstance(file, Refusal):
+                loaded.fail(f"{terminal_text(file.label)}: {file.cause}")
+            else:
+                _load_file(folder, file, options, loaded)
+        if before == (len(loaded.rows), loaded.errors):
+            loaded.fail(f"{argument}: it holds no file that {'can be read' if options else 'was imported'}.")
     with progress_bar("Working out figures") as progress:
         jobs.derive(progress=progress)
     if keep:
         jobs.compact()
         jobs.tidy()
-    return results
+    return loaded
 
 
-def _tell_of_problems(path: Path, entry: Import) -> None:
+def _load_file(folder: DataFolder, file: Input, options: ImportOptions | None, loaded: _Loaded) -> None:
+    from vdiscope.ingest.importing import import_file, undo_import
+    from vdiscope.ingest.staging import OtherFileError
+
+    label = terminal_text(file.label)
+    try:
+        with progress_bar(file.path.name) as progress:
+            entry, status = (
+                import_file(folder, file.path, options, progress)
+                if options
+                else (undo_import(folder, file.path, by_name=not file.found), "removed")
+            )
+    except VdiscopeError as error:
+        if file.found and isinstance(error, OtherFileError):
+            log.warning(
+                "%s: passed over, as it %s.",
+                label,
+                "is of no format that vdiscope reads" if options else "was not imported",
+            )
+        else:
+            loaded.fail(f"{label}: {str(error).removeprefix(f'{file.path}: ')}")
+        return
+    if status in ("imported", "replaced"):
+        _tell_of_problems(label, entry)
+    loaded.paths.append(file.path)
+    loaded.rows.append(
+        {
+            "file": file.label if file.found else file.path.name,
+            "status": status,
+            "format": entry.format,
+            "rows": entry.rows,
+            "bad_rows": entry.bad_rows,
+        }
+    )
+
+
+def _tell_of_problems(label: str, entry: Import) -> None:
     for remark in [*entry.notes, *entry.problems]:
-        log.warning("%s: %s", path, terminal_text(remark))
+        log.warning("%s: %s", label, terminal_text(remark))
     if entry.bad_rows:
         log.warning(
-            "%s: %s could not be read in full. The rest is stored.", path, counted(entry.bad_rows, "row")
+            "%s: %s could not be read in full. The rest is stored.", label, counted(entry.bad_rows, "row")
         )
 
 

@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 
-from vdiscope._collector import InputError, read_rows
+from vdiscope._collector import InputError, is_binary_log, read_binary_rows, read_rows
 from vdiscope.clients.lines import escaped, series_key
 from vdiscope.clients.outbox import BATCH_CHARACTERS
 from vdiscope.clients.remote import Remote
@@ -84,9 +84,22 @@ def ship_stream(
     source: str, read: Callable[[int], bytes], options: ReadOptions, emit: Callable[[str], None] | None
 ) -> str:
     """Gives `emit` the lines of each row as soon as the row ends. Returns how many were read, in words."""
+    return _ship(source, emit, lambda receiver: read_rows(read, receiver, **asdict(options)))
+
+
+def _ship_file(source: str, path: Path, options: ReadOptions, emit: Callable[[str], None] | None) -> str:
+    if is_binary_log(path):
+        return _ship(
+            source, emit, lambda to: read_binary_rows(path, to, timezone=options.timezone, host=options.host)
+        )
+    with path.open("rb") as file:
+        return ship_stream(source, file.read, options, emit)
+
+
+def _ship(source: str, emit: Callable[[str], None] | None, read: Callable[[_RowsToLines], int]) -> str:
     receiver = _RowsToLines(source, emit)
     try:
-        bad_rows = read_rows(read, receiver, **asdict(options))
+        bad_rows = read(receiver)
     except InputError as error:
         raise VdiscopeError(f"{source}: {error}") from None
     if not receiver.rows:
@@ -154,11 +167,9 @@ class WatchedFolder:
             if len(batch) >= BATCH_CHARACTERS:
                 deliver()
 
-        with (self._root / name).open("rb") as file:
-            # As with `import`, nothing is stored of a file that turns out to be damaged.
-            ship_stream(name, file.read, self._options, None)
-            file.seek(0)
-            outcome = ship_stream(name, file.read, self._options, add)
+        # As with `import`, nothing is stored of a file that turns out to be damaged.
+        _ship_file(name, self._root / name, self._options, None)
+        outcome = _ship_file(name, self._root / name, self._options, add)
         if batch:
             deliver()
         return outcome

@@ -18,7 +18,7 @@ from vdiscope.engine.cycle import Jobs
 from vdiscope.engine.ledger import Ledger
 from vdiscope.errors import VdiscopeError
 from vdiscope.ingest import staging
-from vdiscope.ingest.staging import Staged
+from vdiscope.ingest.staging import OtherFileError, Staged
 from vdiscope.periods import union
 from vdiscope.store import imports
 from vdiscope.store.imports import Import, ImportOptions
@@ -81,16 +81,16 @@ def _refuse_second_localhost(path: Path, samples: Samples, staged: Staged, repla
             )
 
 
-def undo_import(folder: DataFolder, path: Path) -> Import:
-    """`path` is the file itself, or its name or origin in the `imports` view."""
+def undo_import(folder: DataFolder, path: Path, *, by_name: bool = True) -> Import:
+    """`path` is the file itself, or with `by_name` also its name or origin in the `imports` view."""
     samples = Samples(folder)
     sha256 = staging.file_hash(path) if path.is_file() else None
     with jobs_lock(folder):
         entries = imports.list_imports(samples)
         found = [each for each in entries if sha256 and each.is_of(sha256)]
-        found = found or [each for each in entries if path.name in (each.file, each.origin)]
+        found = found or [each for each in entries if by_name and path.name in (each.file, each.origin)]
         if not found:
-            raise VdiscopeError(f"{path}: no such file was imported. The `imports` view lists them.")
+            raise OtherFileError(f"{path}: no such file was imported. The `imports` view lists them.")
         if len(found) > 1:
             origins = ", ".join(each.origin for each in found)
             raise VdiscopeError(f"{path}: several imports have that name. Give one of {origins}.")

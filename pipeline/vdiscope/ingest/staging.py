@@ -9,8 +9,9 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from vdiscope._collector import InputError, read_file
+from vdiscope._collector import InputError, ReadFile, UnrecognisedError, UnsupportedError, read_file
 from vdiscope.config import durable
+from vdiscope.config.settings import load_config
 from vdiscope.errors import VdiscopeError
 from vdiscope.ingest.toolfiles.conversion import convert
 from vdiscope.ingest.toolfiles.source import Source
@@ -19,7 +20,9 @@ from vdiscope.store.imports import HASH_DIGITS, Import, ImportOptions, entry_key
 from vdiscope.store.samples import Samples, origin_of, table_file
 from vdiscope.store.table import TableFile
 
-_BLG_START = b"\x00\x00\x01\x00"
+
+class OtherFileError(VdiscopeError):
+    """Not a file to work on. Among those of a folder or an archive, it is passed over."""
 
 
 @dataclass(frozen=True)
@@ -50,24 +53,34 @@ def stage(
     origin = f"{sha256[:HASH_DIGITS]}-{option_hash[:6]}"
     folder = Path(tempfile.mkdtemp(dir=scratch))
     arrival = max([to_micros(now()), *(file.highest["arrival"] + 1 for file in samples.files())])
-    source = Source(path, options.timezone, options.date_order)
-    if tool := convert(source, scratch):
-        text = scratch / "converted.lp"
-        text.write_text("".join(source.lines), encoding="utf-8")
-    else:
-        text = _as_text(path, scratch)
-    try:
-        read = read_file(
-            text,
+    config = load_config(samples.folder)
+    site_zone = config.timezone if "timezone" in config.model_fields_set else None
+
+    def read_into(file: Path, encoding: str | None, progress: Callable[[int], None]) -> ReadFile:
+        return read_file(
+            file,
             folder,
             origin=origin,
             arrival=arrival,
             timezone=options.timezone,
+            site_timezone=site_zone,
             host=options.host,
             date_order=options.date_order,
-            encoding="utf-8" if tool else options.encoding,
-            progress=(lambda done: None) if tool else progress,
+            encoding=encoding,
+            progress=progress,
         )
+
+    source = Source(path, options.timezone or site_zone, options.date_order)
+    try:
+        if tool := convert(source, scratch):
+            (text := scratch / "converted.lp").write_text("".join(source.lines), encoding="utf-8")
+            read = read_into(text, "utf-8", lambda done: None)
+        else:
+            read = _with_relog_if_need_be(
+                source, scratch, lambda file: read_into(file, options.encoding, progress)
+            )
+    except UnrecognisedError as error:
+        raise OtherFileError(f"{path}: {error}") from None
     except InputError as error:
         raise VdiscopeError(f"{path}: {error}") from None
     if not read.files:
@@ -98,20 +111,29 @@ def publish(samples: Samples, staged: Staged) -> None:
     samples.commit(staged.files, [file for file in samples.files() if origin_of(file) in earlier])
 
 
-def _as_text(path: Path, scratch: Path) -> Path:
-    """`path` itself, or for a binary perfmon log its conversion by Windows' relog."""
-    with path.open("rb") as file:
-        if file.read(len(_BLG_START)) != _BLG_START:
-            return path
-    relog = shutil.which("relog")
-    if relog is None:
-        raise VdiscopeError(
-            f"{path}: this is a binary perfmon log, which only Windows can read. There, run\n"
-            f'  relog "{path.name}" -f csv -o "{path.stem}.csv"\nand import the CSV file.'
+def _with_relog_if_need_be(source: Source, scratch: Path, read: Callable[[Path], ReadFile]) -> ReadFile:
+    """Reads the file. Windows' relog gets a binary log that has parts of unknown kinds."""
+    path = source.path
+    try:
+        own = read(path)
+        if not own.unread:
+            return own
+        causes = own.notes
+    except UnsupportedError as error:
+        own, causes = None, [str(error)]
+    if relog := shutil.which("relog"):
+        converted = Path(tempfile.mkdtemp(dir=scratch)) / "converted.csv"
+        command = [relog, str(path.resolve()), "-f", "csv", "-o", str(converted)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if not done.returncode and converted.exists():
+            source.note(f"Windows' relog converted it, because without that: {'; '.join(causes)}")
+            return read(converted)
+        advice = f"relog could not convert it either: {(done.stdout + done.stderr).strip()}"
+    else:
+        advice = (
+            f'On Windows, run\n  relog "{path.name}" -f csv -o "{path.stem}.csv"\nand import the CSV file.'
         )
-    converted = Path(tempfile.mkdtemp(dir=scratch)) / "converted.csv"
-    command = [relog, str(path.resolve()), "-f", "csv", "-o", str(converted)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode or not converted.exists():
-        raise VdiscopeError(f"{path}: relog could not convert it: {(done.stdout + done.stderr).strip()}")
-    return converted
+    if own is None:
+        raise VdiscopeError(f"{path}: {causes[0]}. {advice}")
+    source.note(f"{own.unread:,} of its readings or blocks could not be read. {' '.join(advice.split())}")
+    return own

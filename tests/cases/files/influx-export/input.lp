@@ -1,0 +1,6 @@
+# DDL
+CREATE DATABASE metrics WITH NAME autogen
+# DML
+# CONTEXT-DATABASE:metrics
+win_cpu,host=S1 Busy=40 1772359200000000000
+win_cpu,host=S1 Busy=41 1772359260000000000

@@ -1,0 +1,3 @@
+cpu,host=a busy=1 60000000000
+cpu,host=a busy=2 1200000000000
+cpu,host=a busy=3 1772359200000000000
