@@ -94,6 +94,9 @@ class Collector:
 def merge(inputs: list[Path], out_dir: Path) -> WrittenFile:
     """Merges sorted files into one, in bounded memory. Of rows with one identity the latest arrival stays."""
 
+def copy_without(path: Path, erased: list[tuple[int, int]], out_dir: Path) -> WrittenFile:
+    """A copy that lacks the rows from each start to before its end. They count from 0, and are in order."""
+
 @final
 class Series:
     """Arrow, with a row for each series and origin: its labels, `text`, and lists of `time`, `tie` and `value`.
