@@ -1,49 +1,37 @@
-"""How many injected incidents are found, and how many raised ones are real, on simulated fortnights.
+"""How many simulated faults are found, with the right cause and culprit, and how many incidents are real.
 
-    python tests/bench/accuracy.py SEED...
+    python tests/bench/accuracy.py 1                 one day of 48 machines, in under a minute
+    python tests/bench/accuracy.py --days 4 1 2 3    more faults
+    python tests/bench/accuracy.py --healthy 1       no faults, so every incident is a burst or false
+    python tests/bench/accuracy.py --fortnight 1     200 machines, for what needs a site's own baseline
 
-Each seed gives one fortnight of 200 machines with incidents and one without. PAL's fixed thresholds are
+docs/simulation.md defines the scores. Each miss is described on standard error. PAL's fixed thresholds are
 applied to the same minutes for comparison.
 """
 
 import argparse
+import re
 import sys
 import tempfile
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
+
+import polars as pl
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
 from harness import derive, rows, store_live
 from vdiscope.periods import DAY, Period
-from vdiscope.simulation import fortnight
+from vdiscope.simulation import KINDS, fortnight, rough_estate
+from vdiscope.simulation.programs import EVERYDAY
 
-INJECTED = 44
 SLACK = timedelta(minutes=15)
-# The resources that count as the right cause of each simulated kind.
-CAUSES = {
-    "esxi_cpu": {"cpu"},
-    "hyperv_cpu": {"cpu"},
-    "cpu_runaway": {"cpu"},
-    "cpu_ready": {"cpu"},
-    "cpu_per_user": {"cpu"},
-    "esxi_memory": {"memory"},
-    "guest_memory": {"memory"},
-    "hypervisor_storage": {"storage"},
-    "pool_storage": {"storage"},
-    "network_drops": {"network"},
-    "aspnet_queue": {"web"},
-    "broker_busy": {"broker"},
-    "slow_appv": {"appv"},
-    "slow_logons": {"logon"},
-    "ica_latency": {"session_network"},
-    "pvs_cache_full": {"pvs_cache"},
-    "ram_cache_overflow": {"pvs_cache"},
-    "vdisk_merge": {"smb"},
-    "silent_agent": {"agent"},
-    "silent_hypervisor": {"agent"},
-}
+IN_A_FORTNIGHT = 44
+# A burst is no fault, but one that truly holds a machine's CPU this high for so long is no false alarm either.
+SATURATED_PCT, SATURATED_MINUTES = 80, 10
+GROUPS = ("step", "ragged", "ramp", "mild", "overlapping", "all")
 # PAL's warning and critical levels, for the counters that the estate sends. It reads Windows logs only.
 PAL = [
     ("cpu", "cpu_pct", "role NOT IN ('esxi', 'hyperv')", 50, 80),
@@ -68,17 +56,24 @@ class Raised:
     start: datetime
     end: datetime
     summary: str
+    culprit: str | None = None
 
 
 def fill_with(estate, data):
-    for day in Period(estate.plan.start, estate.plan.end).split(DAY / 2):
-        store_live(data, estate.lines(day.start, day.end))
+    for part in Period(estate.plan.start, estate.plan.end).split(DAY / 4):
+        store_live(data, estate.lines(part.start, part.end))
     (data / "inventory.csv").write_text(estate.inventory_csv())
 
 
-def raised_by_vdiscope(data):
-    columns = 'host, pool, resource, severity, started_at AS start, last_seen_at AS "end", summary'
-    return [Raised(**row) for row in rows(data, f"SELECT {columns} FROM incidents")]
+def raised_by_vdiscope(data, view):
+    return [
+        Raised(
+            *(row[name] for name in ("host", "pool", "resource", "severity", "started_at", "last_seen_at")),
+            summary=row["rule"],
+            culprit=row.get("culprit"),
+        )
+        for row in rows(data, f"FROM {view} ORDER BY started_at")
+    ]
 
 
 def raised_by_pal(data):
@@ -107,65 +102,160 @@ def raised_by_pal(data):
     ]
 
 
-def at_once(raised, injected):
-    return raised.end >= injected.start - SLACK and (
-        injected.end is None or raised.start <= injected.end + SLACK
-    )
+def saturated_minutes(estate):
+    """For each machine and pool, the ends of the stretches in which a machine's true CPU was saturated."""
+    mean = pl.col("cpu_pct").rolling_mean(SATURATED_MINUTES).over("host")
+    times = defaultdict(list)
+    for time, host, pool in (
+        estate.truth().filter(mean >= SATURATED_PCT).select("time", "host", "pool").rows()
+    ):
+        times[host].append(time)
+        times[pool].append(time)
+    return times
 
 
-def names_it(raised, injected, *, pools_by_host):
-    """The right time, the right cause, and the machine at fault or, for a whole pool, that pool."""
-    if injected.host:
-        place = raised.host == injected.host
+def at_once(raised, fault):
+    return raised.end >= fault.start - SLACK and (fault.end is None or raised.start <= fault.end + SLACK)
+
+
+def touches(raised, fault):
+    """The fault was going on at that place and time."""
+    place = raised.host in {fault.host, *fault.affected} if raised.host else raised.pool == fault.pool
+    return at_once(raised, fault) and place
+
+
+def shows(raised, fault):
+    return touches(raised, fault) and raised.resource in KINDS[fault.kind].causes
+
+
+def names_the_cause(raised, fault, *, pools_by_host):
+    """The right resource on the machine at fault, or for a whole pool on that pool."""
+    if not fault.host:
+        place = raised.pool == fault.pool and (pools_by_host or raised.host is None)
+    elif fault.culprit.vm:
+        # What is short is its hypervisor's, so either may be named.
+        place = raised.host == fault.host or bool(re.match("esx|hv", raised.host or ""))
     else:
-        place = raised.pool == injected.pool and (pools_by_host or raised.host is None)
-    return at_once(raised, injected) and place and raised.resource in CAUSES[injected.kind]
+        place = raised.host == fault.host
+    return shows(raised, fault) and place
 
 
-def is_real(raised, injected):
-    """Something injected was going on at that place and time."""
-    touched = (
-        raised.host in {injected.host, *injected.affected} if raised.host else raised.pool == injected.pool
+def words(text):
+    """`group_policy` and "Group Policy" are the same."""
+    return " " + " ".join(re.findall("[a-z0-9]+", (text or "").lower())) + " "
+
+
+def names_the_culprit(raised, fault):
+    return all(words(name) in words(raised.culprit) for name in fault.culprit.names)
+
+
+def blames_someone(raised, fault):
+    suspects = {*fault.affected, *EVERYDAY, "MsMpEng", "svchost"} - {fault.host, raised.host}
+    said = words(raised.culprit)
+    return bool(re.search(r"user\d", said)) or any(words(name) in said for name in suspects)
+
+
+def score_faults(estate, findings, incidents, counts, say, *, pools_by_host=False):
+    for fault in estate.incidents:
+        near = [each for each in incidents if touches(each, fault)]
+        right = [each for each in near if names_the_cause(each, fault, pools_by_host=pools_by_host)]
+        marks = {"found": any(shows(each, fault) for each in findings), "cause": bool(right)}
+        # Without per-session counters the data does not hold the program.
+        if fault.culprit.names and (estate.plan.per_session_from or not fault.culprit.process):
+            marks["culprit"] = any(shows(each, fault) and names_the_culprit(each, fault) for each in near)
+        elif right and not fault.culprit.names:
+            marks["nobody"] = not any(blames_someone(each, fault) for each in right)
+        for group in ("overlapping" if fault.overlapping else fault.shape, "all"):
+            for mark, passed in marks.items():
+                counts[group, mark, True] += passed
+                counts[group, mark, False] += not passed
+        if failed := [mark for mark, passed in marks.items() if not passed]:
+            say(f"WRONG {', '.join(failed)}: {describe(fault)}", *(f"\n    {show(each)}" for each in near))
+
+
+def score_incidents(estate, incidents, saturated, counts, say):
+    for each in incidents:
+        times = saturated[each.host or each.pool]
+        in_burst = any(each.start - SLACK <= time <= each.end + SLACK for time in times)
+        if any(shows(each, fault) for fault in estate.incidents):
+            verdict = "real"
+        elif in_burst and each.resource in ("cpu", "experience"):
+            verdict = "burst"
+        else:
+            verdict = "real" if any(touches(each, fault) for fault in estate.incidents) else "false"
+        counts[verdict] += 1
+        counts[f"critical {verdict}"] += each.severity == "critical"
+        if verdict == "false":
+            say(f"FALSE {show(each)}")
+
+
+def describe(fault):
+    end = f"{fault.end:%H:%M}" if fault.end else "the end"
+    text = f"{fault.shape} {fault.kind} on {fault.host or fault.pool}, {fault.start:%d %H:%M} to {end}"
+    return " ".join([text, *fault.culprit.names, *["(overlapping)"] * fault.overlapping])
+
+
+def show(raised):
+    place = raised.host or f"pool {raised.pool}"
+    when = f"{raised.start:%d %H:%M} to {raised.end:%H:%M}"
+    return f"{raised.severity} {raised.summary} on {place}, {when}: {raised.culprit}"
+
+
+def share(passed, failed):
+    return f"{passed} of {passed + failed} ({passed / (passed + failed):.0%})" if passed + failed else "-"
+
+
+def print_scores(tool, counts):
+    marks = {
+        "found": "found",
+        "cause": "right cause",
+        "culprit": "right culprit",
+        "nobody": "nobody wrongly blamed",
+    }
+    print(f"\n{tool:<13}" + "".join(f"{title:<20}" for title in marks.values()))
+    for group in GROUPS:
+        cells = [share(counts[group, mark, True], counts[group, mark, False]) for mark in marks]
+        print(f"{group:<13}" + "".join(f"{cell:<20}" for cell in cells))
+    print(
+        f"Real incidents: {share(counts['real'], counts['false'])}. Critical and false: {counts['critical false']}."
+        f" Also {counts['burst']} on bursts that did saturate a CPU, {counts['critical burst']} of them critical."
     )
-    return at_once(raised, injected) and touched
-
-
-def score(raised, injected, *, pools_by_host=False):
-    missed = [
-        one
-        for one in injected
-        if not any(names_it(each, one, pools_by_host=pools_by_host) for each in raised)
-    ]
-    false = [each for each in raised if not any(is_real(each, one) for one in injected)]
-    return missed, false
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("seeds", type=int, nargs="+")
-    parser.add_argument("--keep", type=Path, help="keep the stores here, and reuse them")
-    parser.add_argument("--incidents", type=int, nargs="+", default=[INJECTED, 0])
+    parser.add_argument("--days", type=int, default=1)
+    parser.add_argument("--healthy", action="store_true")
+    parser.add_argument("--fortnight", action="store_true")
+    parser.add_argument("--keep", type=Path, help="keep the stores here, and work them out again next time")
     arguments = parser.parse_args()
-    print("Simulated data\nseed  tool      injected  found  raised  real  critical")
+    ours, pal = Counter(), Counter()
     for seed in arguments.seeds:
-        for count in arguments.incidents:
-            estate = fortnight(seed, count)
-            with tempfile.TemporaryDirectory() as scratch:
-                data = (arguments.keep or Path(scratch)) / f"{seed}-{count}"
-                if not data.exists():
-                    fill_with(estate, data)
-                derive(data)
-                for tool, raised in (("vdiscope", raised_by_vdiscope(data)), ("PAL", raised_by_pal(data))):
-                    missed, false = score(raised, estate.incidents, pools_by_host=tool == "PAL")
-                    critical = sum(each.severity == "critical" for each in raised)
-                    print(
-                        f"{seed:<6}{tool:<10}{count:>8}{count - len(missed):>7}{len(raised):>8}"
-                        f"{len(raised) - len(false):>6}{critical:>10}",
-                        flush=True,
-                    )
-                    for line in [*(f"missed {one}" for one in missed), *(f"false {each}" for each in false)]:
-                        if tool == "vdiscope":
-                            print(line, file=sys.stderr)
+        if arguments.fortnight:
+            estate = fortnight(seed, 0 if arguments.healthy else IN_A_FORTNIGHT, rough=True)
+        else:
+            estate = rough_estate(seed, arguments.days, healthy=arguments.healthy)
+
+        def say(*texts, seed=seed):
+            print(f"seed {seed}:", *texts, file=sys.stderr)
+
+        with tempfile.TemporaryDirectory() as scratch:
+            name = f"seed-{seed}-days-{estate.plan.days}-faults-{len(estate.incidents)}"
+            data = (arguments.keep or Path(scratch)) / name
+            kept = (data / "inventory.csv").exists()
+            if not kept:
+                fill_with(estate, data)
+            derive(data, everything=kept)
+            incidents, alerts = raised_by_vdiscope(data, "incidents"), raised_by_pal(data)
+            saturated = saturated_minutes(estate)
+            score_faults(estate, raised_by_vdiscope(data, "findings"), incidents, ours, say)
+            score_incidents(estate, incidents, saturated, ours, say)
+            score_faults(estate, alerts, alerts, pal, lambda *texts: None, pools_by_host=True)
+            score_incidents(estate, alerts, saturated, pal, lambda *texts: None)
+    print("Simulated data")
+    print_scores("vdiscope", ours)
+    print_scores("PAL", pal)
 
 
 if __name__ == "__main__":

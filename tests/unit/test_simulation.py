@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from vdiscope.simulation import KINDS, Estate, Fault, Plan, Pool, demo_estate, fortnight
+from vdiscope.simulation import KINDS, Estate, Fault, Plan, Pool, demo_estate, fortnight, rough_estate
 
 MONDAY = datetime(2026, 3, 2, tzinfo=UTC)
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
@@ -30,7 +30,8 @@ PLAN = Plan(
     per_session_from=MONDAY,
 )
 HEALTHY = Estate(PLAN)
-TAGS = ("objectname", "instance", "cpu", "interface", "kind", "cold", "session_id", "station", "esxhostname")
+WITH_SERVER = replace(PLAN, pools=(*PLAN.pools, Pool("databases", "server", ("sql1",), ("esx1",))))
+TAGS = ("objectname", "instance", "cpu", "interface", "kind", "cold", "session_id", "station", "process")
 
 
 def sent(estate, start, end):
@@ -140,6 +141,7 @@ READINGS = [
     ("b1", "users", (pl.col("text") == '"active"').sum(), 0),
     ("a1", "cpu_pct", PROCESSOR, 0.01),
     ("b1", "cpu_pct", of("Percent_Processor_Time", where=measured("win_session")).sum() / 6, 0.05),
+    ("b1", "cpu_pct", of("cpu").sum() / 6, 0.05),
     ("a1", "cpu_mhz", of("usagemhz_average").sum(), 0.5),
     ("a1", "cpu_ready_pct", of("ready_summation", where=TOTAL).sum() / 200 / 6, 0.001),
     (
@@ -231,6 +233,12 @@ SIGNS = {
     & ((of("Write_Bytes_persec").sum() / of("Write_Requests_persec").sum()).round() == 512),
     "silent_agent": of("Active_Sessions").len() == 0,
     "silent_hypervisor": value.len() == 0,
+    "noisy_vm": of("usage_average").median() > 90,
+    "vm_io_flood": (of("numberWriteAveraged_average").median() > 1500) & (ANY_LATENCY > 25),
+    "antivirus_storm": (of("io_per_s", where=pl.col("process") == "MsMpEng.exe").median() > 1000)
+    & (ANY_LATENCY > 20),
+    "memory_leak": of("private_bytes").max() > 3.9 * 2**30,
+    "handle_leak": of("handles").max() >= 40_000,
 }
 
 
@@ -241,14 +249,15 @@ def test_every_kind_has_a_sign():
 @pytest.mark.parametrize("kind", SIGNS)
 def test_the_mildest_incident_shows_in_the_lines(kind):
     fault = Fault(kind, TEN, TEN + 5 * HOUR, minutes=90, strength=0)
-    estate = Estate(replace(PLAN, faults=(fault,)))
+    plan = WITH_SERVER if KINDS[kind].vm else PLAN
+    estate = Estate(replace(plan, faults=(fault,)))
     (incident,) = estate.incidents
     at_fault = pl.col("host").is_in([incident.host] if incident.host else incident.affected)
     # A cache is at its fullest at the end, and logons are certain only at the start.
     start = incident.start + (0 if kind == "slow_logons" else 60) * MINUTE
     shown = [
         sent(e, start, start + 30 * MINUTE).filter(at_fault).select(SIGNS[kind]).item()
-        for e in (HEALTHY, estate)
+        for e in (Estate(plan) if KINDS[kind].vm else HEALTHY, estate)
     ]
     assert shown == [False, True]
 
@@ -276,11 +285,11 @@ def test_vms_wait_on_a_saturated_hypervisor():
     assert truth > 10
 
 
-def test_a_fortnight_has_200_machines_and_every_kind_apart():
+def test_a_fortnight_has_200_machines_and_its_faults_apart():
     estate = fortnight(seed=7, incidents=40)
     assert len(pl.read_csv(io.StringIO(estate.inventory_csv()))) == 200
     assert len(estate.incidents) == 40
-    assert {incident.kind for incident in estate.incidents} == set(KINDS)
+    assert len({incident.kind for incident in estate.incidents}) == 20
     for first, second in combinations(estate.incidents, 2):
         if set(first.affected) & set(second.affected):
             assert first.end < second.start
@@ -295,6 +304,61 @@ def test_the_demo_ends_in_an_incident_with_users(hours):
     now = estate.truth(end - MINUTE, end).filter(host=estate.incidents[-1].host).row(0, named=True)
     assert now["cpu_pct"] > 95
     assert now["users"] > 20
+
+
+def test_the_culprits_lines_hold_what_the_fault_added():
+    fault = Fault("cpu_runaway", TEN, TEN, "wards", 30, strength=0, culprit="Acrobat")
+    estate = Estate(replace(PLAN, faults=(fault,)))
+    (incident,) = estate.incidents
+    rows = sent(estate, TEN, TEN + MINUTE).filter(host=incident.host)
+    heaviest = rows.filter(field="cpu").sort("value").row(-1, named=True)
+    owner = rows.filter(measured("vdi_session"), field="user", session_id=heaviest["session_id"])["text"]
+    assert incident.culprit.names == ("Acrobat", owner.item().strip('"').split("\\")[-1])
+    usual, now = (e.truth(TEN, TEN + MINUTE).filter(host=incident.host)["cpu_pct"] for e in (HEALTHY, estate))
+    assert (heaviest["process"], heaviest["value"] / 6) == (
+        "Acrobat.exe",
+        pytest.approx((now - usual)[0], abs=0.1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "least", "most"), [("step", 1, 1), ("ragged", 0.5, 0.95), ("ramp", 0.5, 0.9), ("mild", 0, 0)]
+)
+def test_a_shape_sets_how_many_minutes_are_severe(shape, least, most):
+    fault = Fault("hypervisor_storage", TEN, TEN, "wards", 200, strength=1, shape=shape)
+    truth = Estate(replace(PLAN, faults=(fault,))).truth(TEN, TEN + 200 * MINUTE).filter(host="hv1")
+    # The fault is 150 ms at its full, and a mild one is just past 20 ms.
+    assert least <= (truth["disk_latency_ms"] > 75).mean() <= most
+    assert truth["disk_latency_ms"].median() > 20
+
+
+def test_overlapping_faults_come_in_pairs_with_different_causes():
+    incidents = rough_estate(seed=2).incidents
+    pairs = [
+        (first, second)
+        for first, second in combinations(incidents, 2)
+        if set(first.affected) & set(second.affected) and second.start < first.end
+    ]
+    assert len(pairs) >= 3
+    for first, second in pairs:
+        assert (first.overlapping, second.overlapping) == (True, True)
+        assert not set(KINDS[first.kind].causes) & set(KINDS[second.kind].causes)
+
+
+def test_bursts_are_as_common_as_on_real_business_vms():
+    """On Bitbrains' VMs, 4.2% of five-minute means are above 1.5 times their surroundings and 2% above twice."""
+    truth = rough_estate(seed=1, days=2, healthy=True).truth().filter(role="session-host")
+    means = truth.group_by("host", pl.col("time").dt.truncate("5m")).agg(pl.mean("cpu_pct")).sort("time")
+    usual = pl.col("cpu_pct").rolling_median(25, center=True).over("host")
+    ratios = means.select((pl.col("cpu_pct") / usual).filter(usual.is_between(10, 60))).to_series()
+    assert [(ratios > 1.5).mean(), (ratios > 2).mean()] == pytest.approx([0.042, 0.02], rel=0.25)
+
+
+def test_a_glitch_is_in_the_lines_and_not_in_the_truth():
+    estate = Estate(replace(PLAN, rough=True, per_session_from=None, pools=PLAN.pools[:2]))
+    text = b"".join(estate.lines(MONDAY, MONDAY + 24 * HOUR))
+    assert b"=4294967295" in text
+    assert estate.truth(MONDAY, MONDAY + 24 * HOUR)["cpu_pct"].max() <= 100.001
 
 
 def test_a_plan_of_one_pool_runs():

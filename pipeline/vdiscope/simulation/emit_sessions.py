@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import polars as pl
 
+from vdiscope.simulation import emit_processes, programs
 from vdiscope.simulation.fleet import NOMINAL_MHZ
+from vdiscope.simulation.incidents import SERVICES
 from vdiscope.simulation.model import State
 from vdiscope.simulation.noise import Array, Noise
 from vdiscope.simulation.plan import DAY
@@ -19,8 +21,8 @@ from vdiscope.simulation.protocol import (
     perfmon_key,
     series_key,
 )
+from vdiscope.simulation.roster import ACCOUNT
 
-ACCOUNT = pl.format("user{}", pl.col("account").cast(pl.String).str.zfill(3))
 USER = pl.lit("CORP\\") + ACCOUNT
 
 MEASUREMENT = "win_session"
@@ -31,9 +33,9 @@ _HABITS = 101  # columns of noise, shared between people far apart in the list o
 def emit(state: State, detailed_from: int) -> Iterator[pl.Series]:
     """Before the minute `detailed_from` there is only ICA latency, from the pools that ask for it."""
     always = [m.index for m in state.fleet.machines if m.pool.ica_latency]
-    rows = _session_minutes(state, (pl.col("minute") >= detailed_from) | pl.col("machine").is_in(always))
-    if rows.is_empty():
+    if not always and state.minutes.stop <= detailed_from:
         return
+    rows = _session_minutes(state, (pl.col("minute") >= detailed_from) | pl.col("machine").is_in(always))
     rows = _with_figures(state, rows)
     ica_name = pl.format("{} ({})", _STATION, ACCOUNT)
     yield _counters(
@@ -44,12 +46,15 @@ def emit(state: State, detailed_from: int) -> Iterator[pl.Series]:
     yield _owners(state, rows)
     name = pl.when("active").then(_STATION).otherwise(pl.format("{} Disc", "session_id"))
     usage = {"% Processor Time": "cpu_pct", "Working Set": "bytes"}
-    yield _counters(state, rows, "Terminal Services Session", name, usage)
+    extras = programs.extras(state, rows)
+    yield _counters(state, _with_usage(rows, extras), "Terminal Services Session", name, usage)
     detailed = (np.array(state.minutes) >= detailed_from)[:, None] & (state.fleet.seats > 0)
-    services = {"% Processor Time": (100 * state["system_mhz"] / NOMINAL_MHZ).round(2)}
-    yield Points(state, detailed & state["agent_reports"]).counters(
-        MEASUREMENT, "Terminal Services Session", "Services", services
-    )
+    detailed &= state["agent_reports"]
+    services_mhz, of_services = state["system_mhz"].copy(), extras.filter(session_id=SERVICES)
+    np.add.at(services_mhz, cells(state, of_services), of_services["mhz"].to_numpy())
+    services = {"% Processor Time": (100 * services_mhz / NOMINAL_MHZ).round(2)}
+    yield Points(state, detailed).counters(MEASUREMENT, "Terminal Services Session", "Services", services)
+    yield emit_processes.emit(state, rows, extras, detailed)
 
     delay, counter = "User Input Delay per Session", {"Max Input Delay": "delay_ms"}
     yield _counters(state, rows, delay, pl.col("session_id").cast(pl.String), counter)
@@ -76,7 +81,7 @@ def cells(state: State, rows: pl.DataFrame) -> tuple[Array, Array]:
 
 
 def _with_figures(state: State, rows: pl.DataFrame) -> pl.DataFrame:
-    """Divides each host's CPU between its sessions. 100% is one logical processor."""
+    """Divides each host's usual load between its sessions."""
     fleet = state.fleet
     at = cells(state, rows)
     account, active, weight = (rows[name].to_numpy() for name in ("account", "active", "weight"))
@@ -87,19 +92,28 @@ def _with_figures(state: State, rows: pl.DataFrame) -> pl.DataFrame:
     claim = np.where(active, weight * effort, 0.05)
     host_minute = at[0] * len(fleet) + at[1]
     share = claim / np.bincount(host_minute, claim)[host_minute]
-    # A runaway process belongs to the session with the lowest id.
-    culprit = rows.select(pl.col("session_id") == pl.min("session_id").over("minute", "machine"))
-    runaway = state["runaway_share"][at]
-    share = share * (1 - runaway) + runaway * culprit.to_series().to_numpy()
+    usual_mhz = state["cpu_mhz"] - state["system_mhz"] - state["burst_mhz"] - state["fault_mhz"]
 
     mem_gb = np.array([m.pool.mem_gb_per_user for m in fleet.machines])[at[1]] * weight
     typing = active & (effort > 0.65)  # a session without input reads 0
     distance_ms = 8 + account * 13 % 25
     return rows.with_columns(
-        cpu_pct=(100 * share * (state["cpu_mhz"] - state["system_mhz"])[at] / NOMINAL_MHZ).round(2),
-        bytes=np.rint(mem_gb * effort**0.1 * GB / 4096) * 4096,
+        mhz=share * np.maximum(usual_mhz[at], 0),
+        gb=mem_gb * effort**0.1,
+        iops=share * state["usual_iops"][at],
+        handles=6000 * weight * effort**0.1,
         delay_ms=np.rint(state["input_delay_ms"][at] * effort**0.5 * typing),
         ica_ms=np.rint((distance_ms + state["ica_extra_ms"][at]) * noise.drift("route", 0.12, 5)[habit]),
+    )
+
+
+def _with_usage(rows: pl.DataFrame, extras: pl.DataFrame) -> pl.DataFrame:
+    """All of a session's programs together. 100% is one logical processor."""
+    session = ["minute", "machine", "session_id"]
+    added = extras.group_by(session).agg(more_mhz=pl.sum("mhz"), more_gb=pl.sum("gb"))
+    return rows.join(added, on=session, how="left", maintain_order="left").with_columns(
+        cpu_pct=(100 * pl.sum_horizontal("mhz", "more_mhz") / NOMINAL_MHZ).round(2),
+        bytes=(pl.sum_horizontal("gb", "more_gb") * GB / 4096).round() * 4096,
     )
 
 

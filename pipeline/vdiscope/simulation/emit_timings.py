@@ -57,9 +57,10 @@ def _logons(day: State, rng: np.random.Generator, rows: pl.DataFrame) -> list[pl
     phases = {
         name: ms * rng.lognormal(0, 0.25, len(rows)) * day["slowdown"][at] for name, ms in PHASE_MS.items()
     }
-    phases["profile"] += day["profile_extra_ms"][at] * rng.lognormal(0, 0.12, len(rows))
     # Phases overlap, so the whole is less than their sum.
-    whole = sum(phases.values()) - 0.4 * phases["scripts"]
+    overlap, luck = 0.4 * phases["scripts"], rng.lognormal(0, 0.12, len(rows))
+    phases = {name: ms + day[f"{name}_extra_ms"][at] * luck for name, ms in phases.items()}
+    whole = sum(phases.values()) - overlap
     return [
         _timings(day, rows.with_columns(name=pl.lit("logon")), "logon", whole, time),
         *(

@@ -7,6 +7,7 @@ import polars as pl
 
 from vdiscope.simulation import traffic
 from vdiscope.simulation.model import State
+from vdiscope.simulation.noise import Array
 from vdiscope.simulation.protocol import GB, Points, series_key, whole
 
 CACHE_SPACE_GB = 32  # free on the cache drive after a restart
@@ -24,17 +25,29 @@ def _agents(state: State, role: str) -> Points:
     return Points(state, state["agent_reports"] & (state.fleet.role == role))
 
 
+def _glitched(state: State, name: str, values: Array, wrong: float) -> Array:
+    """A lone reading that is far from the truth, as after a counter wraps or a VM is paused."""
+    return np.where(state[f"{name}_glitch"], wrong, values)
+
+
 def _system(state: State) -> Iterator[pl.Series]:
     fleet = state.fleet
     points = Points(state, state["agent_reports"])
     # On a Hyper-V host, Processor sees only the root partition, which stays nearly idle.
     cpu = np.where(fleet.is_vm, state["cpu_pct"], 1.5 + 0.03 * state["cpu_pct"])
-    yield points.counters("win_cpu", "Processor", "_Total", {"% Processor Time": cpu.round(2)})
+    yield points.counters(
+        "win_cpu",
+        "Processor",
+        "_Total",
+        {"% Processor Time": _glitched(state, "cpu", cpu.round(2), 2**32 - 1)},
+    )
     load = state["guest_load"]
     queue = np.rint(fleet.cores * (np.minimum(load, 1) ** 4 + 16 * np.clip(load - 0.9, 0, 0.8)))
     yield points.counters("win_system", "System", "", {"Processor Queue Length": queue})
     memory = {
-        "Available MBytes": np.rint((fleet.mem_gb - state["mem_used_gb"]) * 1024),
+        "Available MBytes": _glitched(
+            state, "memory", np.rint((fleet.mem_gb - state["mem_used_gb"]) * 1024), 0
+        ),
         "% Committed Bytes In Use": state["committed_pct"].round(2),
         "Pool Nonpaged Bytes": np.rint((0.15 + state["ram_cache_gb"]) * GB / 4096) * 4096,
         "Pages Input/sec": state["pages_in"].round(1),
@@ -44,7 +57,7 @@ def _system(state: State) -> Iterator[pl.Series]:
     disk_counters = {
         "Disk Reads/sec": disk.reads.round(2),
         "Disk Writes/sec": disk.writes.round(2),
-        "Avg. Disk sec/Read": disk.read_ms / 1000,
+        "Avg. Disk sec/Read": _glitched(state, "disk", disk.read_ms / 1000, 429.5),
         "Avg. Disk sec/Write": disk.write_ms / 1000,
     }
     yield points.counters("win_diskio", "PhysicalDisk", "0 C:", disk_counters)
@@ -68,7 +81,10 @@ def _system(state: State) -> Iterator[pl.Series]:
 
 def _session_totals(state: State) -> Iterator[pl.Series]:
     points = Points(state, state["agent_reports"] & (state.fleet.seats > 0))
-    counts = {"Active Sessions": state["users"], "Inactive Sessions": state["disconnected"] + SYSTEM_SESSIONS}
+    counts = {
+        "Active Sessions": _glitched(state, "sessions", state["users"], 2**32 - 1),
+        "Inactive Sessions": state["disconnected"] + SYSTEM_SESSIONS,
+    }
     yield points.counters("win_sessions", "Terminal Services", "", counts)
 
 

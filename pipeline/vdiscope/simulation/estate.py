@@ -9,9 +9,10 @@ import polars as pl
 
 from vdiscope.simulation import emit_hyperv, emit_sessions, emit_timings, emit_vsphere, emit_windows, truth
 from vdiscope.simulation.fleet import NOMINAL_MHZ, TURBO_MHZ, Fleet
-from vdiscope.simulation.incidents import NEVER, schedule
+from vdiscope.simulation.incidents import NEVER
 from vdiscope.simulation.model import State, simulate
 from vdiscope.simulation.plan import DAY, Plan, to_minute
+from vdiscope.simulation.scheduling import schedule
 
 CHUNK_LINES = 20_000  # about 4 MB
 BLOCK_MACHINE_MINUTES = 24_000  # formatted at once, which bounds memory
@@ -35,7 +36,7 @@ class Estate:
         fleet = self._fleet
         columns = {
             "host": fleet.names,
-            "role": fleet.role,
+            "role": [None if role == "server" else str(role) for role in fleet.role],
             "pool": fleet.pool,
             "baseline": None,
             "cpu_cores": fleet.cores,

@@ -21,6 +21,7 @@ SIZES: dict[Role, tuple[int, int, int]] = {
     "web": (2, 8, 0),
     "broker": (2, 8, 0),
     "pvs": (4, 32, 0),
+    "server": (16, 64, 0),
 }
 
 
@@ -52,6 +53,7 @@ class Fleet:
     def __init__(self, plan: Plan) -> None:
         self.seed = plan.seed
         self.pools = plan.pools
+        self.rough = plan.rough
         if not any(SIZES[pool.role][2] for pool in plan.pools):
             raise ValueError("a plan needs a pool of session hosts or desktops")
         self.machines = _machines(plan.pools)

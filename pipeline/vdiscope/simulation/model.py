@@ -4,7 +4,7 @@ A VM costs an idle amount, plus an amount for each user and each logon under way
 the sum of its VMs, and what it cannot deliver comes back to them as ready time and input delay.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ import polars as pl
 from vdiscope.simulation import roster
 from vdiscope.simulation.fleet import REBOOT_MINUTES, Fleet
 from vdiscope.simulation.incidents import Incident, dials
+from vdiscope.simulation.kinds import LOGON_PHASES
 from vdiscope.simulation.noise import Array, Noise
 from vdiscope.simulation.plan import DAY
 
@@ -20,6 +21,10 @@ LOGON_MINUTES = 2
 RAM_CACHE_GB = 2
 BROKER_THREADS = 16
 QUEUEING_CONNECTIONS = 220  # where a Web Interface server began to queue in a load test of 2014
+FLOOD_IOPS_PER_MS = 100  # a datastore's latency grows with what floods it
+# Fitted to the CPU of Bitbrains' business VMs (docs/simulation.md): how often, how long and how large.
+BURSTS_PER_DAY, BURST_MINUTES, BURST_LENGTH_SPREAD = 10, 5, 1.1
+BURST_SIZE, BURST_SIZE_SPREAD = 1.15, 0.7
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class State:
     fleet: Fleet
     minutes: range
     sessions: pl.DataFrame
+    incidents: Sequence[Incident]
     quantities: dict[str, Array]
 
     def __getitem__(self, name: str) -> Array:
@@ -37,20 +43,20 @@ class State:
     def between(self, start: int, end: int) -> "State":
         rows = slice(max(start - self.minutes.start, 0), end - self.minutes.start)
         quantities = {name: values[rows] for name, values in self.quantities.items()}
-        return State(self.fleet, self.minutes[rows], self.sessions, quantities)
+        return State(self.fleet, self.minutes[rows], self.sessions, self.incidents, quantities)
 
 
-def simulate(fleet: Fleet, incidents: Iterable[Incident], day: int) -> State:
+def simulate(fleet: Fleet, incidents: Sequence[Incident], day: int) -> State:
     model = _Model(fleet, incidents, day)
     # Each step reads what the ones before it found.
     for step in (model.power, model.cpu, model.cache, model.memory, model.disk, model.network):
         model.q |= step()
-    model.q |= model.experience() | model.web_and_broker() | model.vdisk_store()
-    return State(fleet, range(day * DAY, (day + 1) * DAY), model.sessions, model.q)
+    model.q |= model.experience() | model.web_and_broker() | model.vdisk_store() | model.glitches()
+    return State(fleet, range(day * DAY, (day + 1) * DAY), model.sessions, incidents, model.q)
 
 
 class _Model:
-    def __init__(self, fleet: Fleet, incidents: Iterable[Incident], day: int) -> None:
+    def __init__(self, fleet: Fleet, incidents: Sequence[Incident], day: int) -> None:
         self.fleet = fleet
         self.day = day
         self.noise = Noise(fleet.seed, day, len(fleet))
@@ -65,7 +71,12 @@ class _Model:
         # Web servers, brokers and PVS servers follow how busy the whole estate is, from 0 to about 1.
         busy = (self.users + 3 * self.logons).sum(axis=1, keepdims=True) / fleet.seats.sum()
         self.service = busy * (fleet.is_vm & (fleet.seats == 0))
-        self.q: dict[str, Array] = {"parent": self.parent, "disconnected": self.away}
+        size, lot = self.noise.bursts(
+            "bursts", BURSTS_PER_DAY * fleet.rough, BURST_MINUTES, BURST_LENGTH_SPREAD
+        )
+        # As a share of the machine's usual load.
+        self.burst = np.nan_to_num(BURST_SIZE * np.exp(BURST_SIZE_SPREAD * size)) * fleet.is_vm
+        self.q: dict[str, Array] = {"parent": self.parent, "disconnected": self.away, "burst_lot": lot}
 
     def tally(self, since: pl.Expr, until: pl.Expr) -> Array:
         return roster.tally(self.fleet, self.day, self.sessions, since, until)
@@ -83,17 +94,23 @@ class _Model:
         """In each VM's column, the value of its hypervisor."""
         return np.take_along_axis(values, self.parent, axis=1)
 
+    def lost(self, name: str) -> Array:
+        """A few minutes, about once a day, in which a source's samples never arrive."""
+        lost: Array = ~np.isnan(self.noise.bursts(name, self.fleet.rough, 2, 0.4)[0])
+        return lost
+
     def power(self) -> dict[str, Array]:
         fleet = self.fleet
         wanted = self.tally(pl.col("logon") - 3, pl.col("logoff") + 1) > 0
         on = (fleet.role != "desktop") | wanted
         booting = fleet.streamed & (self.clock >= self.reboot) & (self.clock < self.reboot + REBOOT_MINUTES)
         silent = self.dial["silent"] > 0
+        has_agent = (fleet.role != "esxi") & (fleet.role != "server")
         return {
             "on": on,
             "booting": booting,
-            "agent_reports": on & ~booting & ~silent & (fleet.role != "esxi"),
-            "hypervisor_reports": on & ~self.inherited(silent),
+            "agent_reports": on & ~booting & ~silent & has_agent & ~self.lost("agent"),
+            "hypervisor_reports": on & ~self.inherited(silent | self.lost("hypervisor")),
         }
 
     def cpu(self) -> dict[str, Array]:
@@ -110,7 +127,11 @@ class _Model:
         system = (system + 0.4 * capacity * noise.blips("cpu", 3)) * wobble
         usual = system + (work + 2400 * self.logons) * wobble
         steady = noise.wobble("incident load", 0.006)
-        demand = np.maximum(usual, dial["guest_load"] * capacity * steady)
+        # A program cannot ask for much more than the machine has.
+        burst = np.clip(1.05 * capacity - usual, 0, usual * self.burst * noise.drift("burst", 0.15, 1))
+        fault = np.maximum(dial["guest_load"] * capacity * steady - usual - burst, 0)
+        fault += dial["scan_load"] * capacity * wobble
+        demand = usual + burst + fault
         asked = np.minimum(demand, capacity)
 
         # An overload takes up to half of each VM's spare CPU. The rest is the hypervisor's own work.
@@ -125,13 +146,15 @@ class _Model:
 
         contention = 0.3 + 12 * np.minimum(load, 1) ** 9 + 60 * np.clip(load - 1, 0, 0.6)
         uneven = noise.wobble("ready", 0.08)
+        granted = np.minimum(mhz / demand, 1)
         return {
             "users": self.with_totals(self.users),
             "has_sessions": self.with_totals(np.broadcast_to(fleet.seats, mhz.shape)) > 0,
             "cpu_mhz": mhz,
             "cpu_pct": 100 * mhz / capacity,
-            "system_mhz": np.minimum(system, mhz),
-            "runaway_share": 1 - usual / demand,
+            "system_mhz": system * granted,
+            "burst_mhz": burst * granted,
+            "fault_mhz": fault * granted,
             "guest_load": np.where(fleet.is_vm, demand / capacity, 0.03),
             "ready_pct": (contention + dial["ready_pct"]) * uneven,
             "costop_pct": (0.06 * contention + dial["costop_pct"]) * uneven,
@@ -149,8 +172,9 @@ class _Model:
         fleet, dial = self.fleet, self.dial
         per_user = np.array([m.pool.mem_gb_per_user for m in fleet.machines])
         need = 1.8 + 0.06 * fleet.mem_gb + per_user * (self.users + self.away) + 1.5 * self.service
-        need = need * self.noise.drift("memory", 0.025, 60) + self.q["ram_cache_gb"]
-        need = np.maximum(need, dial["mem_used_share"] * fleet.mem_gb)
+        usual = need * self.noise.drift("memory", 0.025, 60) + self.q["ram_cache_gb"]
+        need = np.maximum(usual + dial["leaked_gb"], dial["mem_used_share"] * fleet.mem_gb)
+        fault = need - usual
         need = np.minimum(need, 0.997 * fleet.mem_gb)
 
         # The guest counts its balloon as used memory; the hypervisor has taken it back.
@@ -170,6 +194,8 @@ class _Model:
             "swap_in_kbps": self.with_totals(self.inherited(dial["swap_in_kbps"]) * paging),
             "pages_in": (2 + self.users + 60 * self.logons + 2500 * shortage**2) * paging,
             "mem_shortage": shortage,
+            "fault_gb": fault,
+            "fault_handles": dial["leaked_handles"],
         }
 
     def disk(self) -> dict[str, Array]:
@@ -177,14 +203,23 @@ class _Model:
         per_user = np.where(fleet.streamed, 0.8, 5) + dial["spilled_iops_per_user"]
         iops = 4 + per_user * self.users + np.where(fleet.streamed, 40, 150) * self.logons + 40 * self.service
         iops = iops * noise.wobble("iops", 0.12) * noise.drift("iops", 0.04, DAY)
+        flood, burst = dial["flood_iops"] * noise.wobble("flood", 0.1), iops * self.burst
         storm = 1 + 0.5 * self.inherited(self.total(self.logons))
         usual = 2.5 * storm * noise.wobble("latency", 0.18) + 40 * noise.blips("latency", 2)
         latency = usual + (dial["disk_ms"] + self.inherited(dial["disk_ms"])) * noise.wobble(
             "slow disk", 0.08
         )
+        latency += self.inherited(self.total(flood + burst)) / FLOOD_IOPS_PER_MS
         own_iops, own_ms = 5, 2 + dial["disk_ms"]
-        all_iops = self.with_totals(iops, own_iops)
-        return {"iops": all_iops, "disk_ms": self.with_totals(iops * latency, own_iops * own_ms) / all_iops}
+        everything = iops + flood + burst
+        all_iops = self.with_totals(everything, own_iops)
+        return {
+            "iops": all_iops,
+            "disk_ms": self.with_totals(everything * latency, own_iops * own_ms) / all_iops,
+            "usual_iops": iops,
+            "burst_iops": burst,
+            "fault_iops": flood,
+        }
 
     def network(self) -> dict[str, Array]:
         noise = self.noise
@@ -202,7 +237,7 @@ class _Model:
             "ica_extra_ms": dial["ica_ms"] + 4 * self.inherited(dial["drop_pct"]),
             "slowdown": 1 + np.maximum(delay - 100, 0) / 1500,
             "launch_slowdown": 1 + dial["launch_slowdown"],
-            "profile_extra_ms": dial["profile_ms"],
+            **{f"{phase}_extra_ms": dial[phase] for phase in LOGON_PHASES},
         }
 
     def web_and_broker(self) -> dict[str, Array]:
@@ -221,6 +256,10 @@ class _Model:
             "broker_ms": (80 + 120 * self.service + dial["broker_ms"] + 1500 * noise.blips("probe", 2))
             * probe,
         }
+
+    def glitches(self) -> dict[str, Array]:
+        names = ("cpu_glitch", "memory_glitch", "disk_glitch", "sessions_glitch")
+        return {name: self.noise.blips(name, 0.5 * self.fleet.rough) for name in names}
 
     def vdisk_store(self) -> dict[str, Array]:
         """Every night has a healthy merge, with the same small writes as a crawling one but at 15 MB/s."""

@@ -41,6 +41,20 @@ class Noise:
         factor *= self.drift(name, spread / 2, 120)
         return factor
 
+    def bursts(self, name: str, per_day: float, minutes: float, spread: float) -> tuple[Array, Array]:
+        """Stretches of log-normal length, with a size and a lot each: a standard normal and a uniform number.
+
+        Both are NaN outside a stretch.
+        """
+        size, lot = np.full((2, DAY, self.width), np.nan)
+        for day in (self.day - 1, self.day):
+            rng = generator(self.seed, name, day)
+            for column in rng.integers(self.width, size=rng.poisson(per_day * self.width)):
+                start = (day - self.day) * DAY + rng.integers(DAY)
+                rows = slice(max(start, 0), max(start + round(minutes * rng.lognormal(0, spread)), 0))
+                size[rows, column], lot[rows, column] = rng.normal(), rng.random()
+        return size, lot
+
     def blips(self, name: str, per_day: float) -> Array:
         """True in a few lone minutes."""
         return generator(self.seed, name, self.day).random((DAY, self.width)) < per_day / DAY

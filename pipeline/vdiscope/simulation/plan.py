@@ -6,7 +6,9 @@ from typing import Literal
 
 DAY = 1440  # minutes
 
-Role = Literal["esxi", "hyperv", "session-host", "desktop", "web", "broker", "pvs"]
+# A server is a large VM without an agent, such as a database, that only its hypervisor reports on.
+Role = Literal["esxi", "hyperv", "session-host", "desktop", "web", "broker", "pvs", "server"]
+Shape = Literal["step", "ragged", "ramp", "mild"]
 
 
 def to_minute(time: datetime) -> int:
@@ -46,6 +48,10 @@ class Fault:
     pool: str | None = None
     minutes: int | None = None
     strength: float | None = None  # 0 is clearly past the published threshold, 1 is severe
+    shape: Shape | None = None  # left out, it is the first that its kind has
+    culprit: str | None = None  # the program or the phase of a logon
+    overlaps: bool = False  # it begins during a fault before it in the plan, on the same hypervisor
+    if_room: bool = False  # it is left out, and no error, if no host is free for it
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,7 @@ class Plan:
     pools: tuple[Pool, ...]
     faults: tuple[Fault, ...] = ()
     per_session_from: datetime | None = None
+    rough: bool = False  # bursts of load, lost samples and impossible readings
 
     @property
     def end(self) -> datetime:

@@ -15,6 +15,7 @@ from vdiscope.simulation.plan import DAY, to_time
 
 SHIFTS = ((6 * 60, 0.92), (14 * 60, 0.85), (22 * 60, 0.68))  # start, and the share of seats taken
 SHIFT_MINUTES = 8 * 60
+ACCOUNT = pl.format("user{}", pl.col("account").cast(pl.String).str.zfill(3))
 
 # For each seat: whether it is taken, and the minutes of the day of logon and logoff.
 Turn = tuple[Array, Array, Array]
