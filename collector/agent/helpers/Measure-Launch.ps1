@@ -15,7 +15,7 @@ and needs an administrator. Without it a launch counts as warm, so one that is n
 .PARAMETER First
 The caller knows that nothing is cached, as after a reboot: the first launch is timed, and is cold.
 .EXAMPLE
-.\Measure-Launch.ps1 -Name Ledger -Path C:\Apps\ledger.exe -WindowTitle 'Ledger - *' -Count 30
+powershell -ExecutionPolicy Bypass -File .\Measure-Launch.ps1 -Name Ledger -Path C:\Apps\ledger.exe -WindowTitle 'Ledger - *' -Count 30
 #>
 [CmdletBinding()]
 param(

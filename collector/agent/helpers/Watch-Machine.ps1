@@ -1,14 +1,14 @@
 <#
 .SYNOPSIS
-Prints the sessions, new logons and PVS write cache as line protocol, once for each line of input.
+Prints the sessions, new logons, heaviest programs and PVS write cache as line protocol, once for each line of input.
 .DESCRIPTION
 Telegraf's execd input keeps it running and sends a line at every collection.
-To try it, run it as an administrator and press Enter.
+To try it, run it as an administrator and press Enter. Programs come once a minute, from the second minute.
 #>
 Set-StrictMode -Version 2
 $ErrorActionPreference = 'Stop'
 $ProgressPreference = 'SilentlyContinue'
-Import-Module ('LineProtocol', 'Windows', 'Sessions', 'PvsCache' | ForEach-Object { "$PSScriptRoot/$_.psm1" })
+Import-Module ('LineProtocol', 'Windows', 'Sessions', 'Processes', 'PvsCache' | ForEach-Object { "$PSScriptRoot/$_.psm1" })
 
 $output = [Console]::OpenStandardOutput()
 
@@ -26,5 +26,6 @@ while ($null -ne [Console]::In.ReadLine()) {
         Get-SessionLine $script:sessions $now
     }
     Send-Part logons { Get-LogonLine $script:sessions $now }
+    Send-Part processes { Get-ProcessLine $now }
     Send-Part 'PVS cache' { Get-PvsCacheLine $now }
 }

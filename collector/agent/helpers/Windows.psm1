@@ -29,8 +29,13 @@ namespace VdiScope {
 
     public class Window { public long Handle; public string Title; }
 
+    // The pointers in Bytes lead into Bytes itself, which was at Address when Windows filled it.
+    public class Snapshot { public byte[] Bytes; public long Address; public double Milliseconds; }
+
     public static class Native {
-        const int WTSSessionInfo = 24;
+        const int WTSSessionInfo = 24, SystemProcessInformation = 5;
+        const uint STATUS_INFO_LENGTH_MISMATCH = 0xC0000004;
+        static byte[] processes = new byte[1 << 20];
         delegate bool Visitor(IntPtr window, IntPtr unused);
 
         [DllImport("wtsapi32.dll", SetLastError = true)]
@@ -38,6 +43,8 @@ namespace VdiScope {
         [DllImport("wtsapi32.dll")]
         static extern bool WTSQuerySessionInformationW(IntPtr server, int id, int kind, out IntPtr info, out int size);
         [DllImport("wtsapi32.dll")] static extern void WTSFreeMemory(IntPtr memory);
+        [DllImport("ntdll.dll")]
+        static extern uint NtQuerySystemInformation(int kind, IntPtr buffer, int size, out int needed);
         [DllImport("user32.dll")] static extern bool EnumWindows(Visitor visit, IntPtr unused);
         [DllImport("user32.dll")] static extern bool IsWindowVisible(IntPtr window);
         [DllImport("user32.dll", CharSet = CharSet.Unicode)]
@@ -58,6 +65,22 @@ namespace VdiScope {
             }
             WTSFreeMemory(list);
             return sessions;
+        }
+
+        // One call lists every process, and opens none of them.
+        public static Snapshot Processes() {
+            while (true) {
+                int needed;
+                var pinned = GCHandle.Alloc(processes, GCHandleType.Pinned);
+                IntPtr address = pinned.AddrOfPinnedObject();
+                uint status = NtQuerySystemInformation(SystemProcessInformation, address, processes.Length, out needed);
+                pinned.Free();
+                if (status == 0) return new Snapshot { Bytes = processes, Address = address.ToInt64() };
+                if (status != STATUS_INFO_LENGTH_MISMATCH)
+                    throw new InvalidOperationException("Windows refused the list of processes: 0x" + status.ToString("X8"));
+                // More may have started by the next try.
+                processes = new byte[Math.Max(needed, processes.Length) / 4 * 5];
+            }
         }
 
         public static List<Window> Windows() {
@@ -85,6 +108,13 @@ function Get-SteadyMilliseconds { [Diagnostics.Stopwatch]::GetTimestamp() * 1000
 
 # Id, State (WTS_CONNECTSTATE_CLASS), Station, Domain, User, and LogonTime as a FILETIME or 0.
 function Get-WindowsSession { [VdiScope.Native]::Sessions() }
+
+# A chain of SYSTEM_PROCESS_INFORMATION, which holds no command line and no window title.
+function Get-ProcessSnapshot {
+    $snapshot = [VdiScope.Native]::Processes()
+    $snapshot.Milliseconds = Get-SteadyMilliseconds
+    $snapshot
+}
 
 function Get-StartedProcess([string[]] $Name) {
     Get-Process -Name $Name -ErrorAction Ignore | Where-Object StartTime | ForEach-Object {

@@ -31,11 +31,12 @@ class _Load(NamedTuple):
         return self.lines * (90 * 60 // self.seconds)
 
 
-# A session has 5 lines; a VM 13 in vSphere and 5 in Hyper-V; an ESXi host 200; a logical CPU 1 or 2.
+# A session has 5 lines, and up to 7 a minute for its programs. A VM has 13 in vSphere and 5 in Hyper-V,
+# an ESXi host 200, and a logical CPU 1 or 2.
 _LOADS: Mapping[Role, _Load] = {
     "esxi": _Load(60, 17_000, "1,000 VMs on 20 hosts"),
     "hyperv": _Load(20, 2_000, "300 VMs"),
-    "session-host": _Load(20, 1_200, "200 sessions"),
+    "session-host": _Load(20, 1_700, "200 sessions"),
     "desktop": _Load(20, 100, "one desktop"),
 }
 _SERVER_LOAD = _Load(20, 300, "one server")

@@ -20,6 +20,16 @@ function Get-StartedProcess([string[]] $Name) {
         Where-Object Time -LE (Get-Now)
 }
 
+# The files processes-0.bin and so on are the machine's processes in each minute. The last one stays.
+function Get-ProcessSnapshot {
+    $minutes = [int][math]::Floor(($script:Reads - 1) / 3)
+    $file = Get-ChildItem "$PSScriptRoot/processes-*.bin" | Sort-Object Name | Select-Object -First ($minutes + 1) | Select-Object -Last 1
+    # An entry of zeros is Idle, with none after it.
+    $bytes = [byte[]]::new(256)
+    if ($file) { $bytes = [IO.File]::ReadAllBytes($file.FullName) }
+    [pscustomobject]@{ Bytes = $bytes; Address = 0x10000; Milliseconds = 20000 * $script:Reads }
+}
+
 function Get-WinlogonEventXml([int] $ProcessId) { $Machine.events | Where-Object { $_ -match "ProcessID='$ProcessId'" } }
 
 function Get-FixedDrive {
