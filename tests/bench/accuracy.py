@@ -57,6 +57,8 @@ class Raised:
     end: datetime
     summary: str
     culprit: str | None = None
+    # The machines of an incident's findings.
+    members: tuple[str, ...] = ()
 
 
 def fill_with(estate, data):
@@ -66,11 +68,14 @@ def fill_with(estate, data):
 
 
 def raised_by_vdiscope(data, view):
+    sql = "SELECT incident_id, list(host) AS hosts FROM findings WHERE host IS NOT NULL GROUP BY ALL"
+    members = {row["incident_id"]: row["hosts"] for row in rows(data, sql)}
     return [
         Raised(
             *(row[name] for name in ("host", "pool", "resource", "severity", "started_at", "last_seen_at")),
             summary=row["rule"],
             culprit=row.get("culprit"),
+            members=tuple(members.get(row["incident_id"], ())) if view == "incidents" else (),
         )
         for row in rows(data, f"FROM {view} ORDER BY started_at")
     ]
@@ -103,14 +108,11 @@ def raised_by_pal(data):
 
 
 def saturated_minutes(estate):
-    """For each machine and pool, the ends of the stretches in which a machine's true CPU was saturated."""
+    """For each machine, the ends of the stretches in which its true CPU was saturated."""
     mean = pl.col("cpu_pct").rolling_mean(SATURATED_MINUTES).over("host")
     times = defaultdict(list)
-    for time, host, pool in (
-        estate.truth().filter(mean >= SATURATED_PCT).select("time", "host", "pool").rows()
-    ):
+    for time, host in estate.truth().filter(mean >= SATURATED_PCT).select("time", "host").rows():
         times[host].append(time)
-        times[pool].append(time)
     return times
 
 
@@ -120,8 +122,8 @@ def at_once(raised, fault):
 
 def touches(raised, fault):
     """The fault was going on at that place and time."""
-    place = raised.host in {fault.host, *fault.affected} if raised.host else raised.pool == fault.pool
-    return at_once(raised, fault) and place
+    on_machine = {raised.host, *raised.members} & {*fault.affected}
+    return at_once(raised, fault) and bool(on_machine or (not raised.host and raised.pool == fault.pool))
 
 
 def shows(raised, fault):
@@ -175,7 +177,7 @@ def score_faults(estate, findings, incidents, counts, say, *, pools_by_host=Fals
 
 def score_incidents(estate, incidents, saturated, counts, say):
     for each in incidents:
-        times = saturated[each.host or each.pool]
+        times = [time for name in {each.host, *each.members} for time in saturated[name]]
         in_burst = any(each.start - SLACK <= time <= each.end + SLACK for time in times)
         if any(shows(each, fault) for fault in estate.incidents):
             verdict = "real"

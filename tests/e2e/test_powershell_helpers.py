@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -207,6 +208,91 @@ def test_each_logon_is_timed_once_to_its_own_shell(agent, data):
     done = watch(agent, collections=6)
     assert (done.stderr, done.stdout.count("vdi_timing"), done.stdout.count("vdi_session")) == ("", 4, 30)
     assert timings(data, done.stdout, "session_id, ms") == [(4, 6000), (3, 9000), (2, 13000), (1, 40123.4)]
+
+
+def snapshot(agent, minute, processes):
+    """SYSTEM_PROCESS_INFORMATION as 64-bit Windows lays it out, from name, id, session, start and usage."""
+    chain = b""
+    everything = [("", 0, 0, 0, 10**6 * minute, 0, 0, 0), *processes]
+    for position, (name, pid, session_id, started, cpu_seconds, megabytes, operations, handles) in enumerate(
+        everything
+    ):
+        text, entry = name.encode("utf-16-le"), bytearray(256 + 80 + 64)
+        following = len(entry) if position < len(processes) else 0
+        # Each thread's record comes between the process and its name.
+        struct.pack_into("<I", entry, 0, following)
+        struct.pack_into("<3q", entry, 32, started, int(cpu_seconds * 7.5e6), int(cpu_seconds * 2.5e6))
+        struct.pack_into(
+            "<2H4xQ", entry, 56, len(text), len(text) + 2, 0x10000 + len(chain) + 336 if name else 0
+        )
+        struct.pack_into("<Q8x2I", entry, 80, pid, handles, session_id)
+        struct.pack_into("<Q16x2q", entry, 184, megabytes * 2**20, operations // 2, operations // 2)
+        entry[336 : 336 + len(text)] = text
+        chain += entry
+    (agent / "helpers" / f"processes-{minute}.bin").write_bytes(chain)
+
+
+def programs(output):
+    """cpu, private megabytes, I/O a second and handles, by session and name."""
+    found = {}
+    for series, fields in re.findall(r"(?m)^vdi_process,(.+) (\S+) \d+$", output):
+        tags = dict(re.findall(r"(\w+)=((?:\\.|[^,])+)", series))
+        values = {name: float(value) for name, value in re.findall(r"(\w+)=([\d.]+)", fields)}
+        assert values.keys() == {"cpu", "private_bytes", "io_per_s", "handles"}
+        found[int(tags.pop("session_id")), tags.pop("process", None)] = (
+            values["cpu"],
+            values["private_bytes"] / 2**20,
+            values["io_per_s"],
+            values["handles"],
+        )
+        assert not tags
+    return found
+
+
+def test_a_program_is_what_its_processes_used_in_the_last_minute(agent):
+    snapshot(agent, 0, [
+        ("chrome.exe", 40, 3, 1, 100, 300, 0, 500),
+        ("chrome.exe", 44, 3, 1, 50, 200, 0, 400),
+        ("Büro, alt.exe", 48, 3, 1, 900, 10, 10_000, 100),
+        ("ctfmon.exe", 52, 3, 1, 1, 5, 0, 50),
+        ("dwm.exe", 56, 3, 1, 1, 40, 0, 60),
+    ])  # fmt: skip
+    snapshot(agent, 1, [
+        ("chrome.exe", 40, 3, 1, 130, 300, 0, 500),
+        ("Chrome.exe", 44, 3, 1, 65, 250, 0, 400),
+        # Its id has gone to a new process, which has used 6 s in all.
+        ("Büro, alt.exe", 48, 3, 2, 6, 10, 3000, 100),
+        ("ctfmon.exe", 52, 3, 1, 1.3, 5, 120, 50),
+        ("dwm.exe", 56, 3, 1, 1.6, 40, 0, 60),
+    ])  # fmt: skip
+    done = watch(agent, collections=6)
+    assert (done.stderr, done.stdout.count("vdi_process")) == ("", 3)
+    assert programs(done.stdout) == {
+        # 30 s and 15 s of 60.
+        (3, "chrome.exe"): (75, 550, 0, 900),
+        (3, "Büro\\,\\ alt.exe"): (10, 10, 50, 100),
+        (3, None): (1.5, 45, 2, 110),
+    }
+
+
+def test_5000_processes_give_a_few_lines_a_session_that_add_up_to_them_all(agent):
+    for minute in (0, 1):
+        snapshot(agent, minute, [
+            (f"app{kind}.exe", 4 + 50 * session_id + kind, session_id, 1, minute * kind * 0.06,
+             100 + (kind + 10) % 50, minute * 600 * ((kind + 20) % 50), 2000 + (kind + 30) % 50)
+            for session_id in range(100)
+            for kind in range(50)
+        ])  # fmt: skip
+    found = programs(watch(agent, collections=4).stdout)
+    # The top two by CPU and by memory, and the top one by I/O and by handles.
+    assert {name for session_id, name in found if session_id == 7} == {
+        *(f"app{kind}.exe" for kind in (49, 48, 39, 38, 29, 19)),
+        None,
+    }
+    assert len(found) == 99 * 7 + 19
+    # In each session, 0 to 49 add up to 1,225.
+    totals = [sum(column) / 100 for column in zip(*found.values(), strict=True)]
+    assert totals == pytest.approx([122.5, 5000 + 1225, 12_250, 100_000 + 1225], rel=1e-4)
 
 
 def test_a_machine_with_no_users_and_no_cache_prints_nothing(agent, tmp_path):
