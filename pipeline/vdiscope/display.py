@@ -7,8 +7,8 @@ def number_text(value: float) -> str:
     """About three significant digits, with no exponent."""
     size = abs(value)
     if size >= 100 or value == 0 or float(value).is_integer():
-        return f"{value:,.0f}"
-    return f"{value:.{1 if size >= 10 else 2 if size >= 0.1 else 3}f}"
+        return f"{value:z,.0f}"
+    return f"{value:z.{1 if size >= 10 else 2 if size >= 0.1 else 3}f}"
 
 
 def counted(count: float, noun: str) -> str:

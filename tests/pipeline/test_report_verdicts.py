@@ -197,13 +197,14 @@ def test_a_blank_counter_is_not_evaluated(tmp_path):
     summary, page = analyzed(tmp_path, PERFMON + ',"\\\\RDS01\\Memory\\Available MBytes"', '" ","8000"')
     assert "Not known No incident found, but most checks could not run" in page
     assert "CPU saturated rds01 % Processor Time" in page
-    assert "cpu_high" in summary.partition("Not evaluated")[2]
+    assert "CPU" in summary.partition("Not evaluated")[2]
 
 
 def test_counters_that_the_catalog_lacks_are_not_taken_as_quiet(data):
     fill(data, counter("rds01", at(), "Ledger", "Invoices", 5))
-    assert build(data, "analysis", start=at()).verdict.headline == "Nothing could be evaluated"
-    assert build(data, "analysis").verdict.headline == "Nothing could be evaluated"
+    for start in (at(), None):
+        verdict = build(data, "analysis", start=start).verdict
+        assert (verdict.level, verdict.headline) == ("unknown", "1 counter, which no rule reads")
 
 
 def test_a_finding_about_a_pool_draws_the_readings_of_its_machines(data):

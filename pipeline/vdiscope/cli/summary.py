@@ -2,19 +2,20 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vdiscope.cli.options import OutputFormat
 from vdiscope.cli.output import print_records, print_rows, print_wrapped, terminal_text
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.inventory import HYPERVISORS
-from vdiscope.display import counted, some_of
-from vdiscope.periods import ALL_TIME
+from vdiscope.display import counted
+from vdiscope.errors import VdiscopeError
+from vdiscope.periods import ALL_TIME, Period
 from vdiscope.query.records import Record
 from vdiscope.reports import figures
 from vdiscope.reports.analysis import analysis_report
-from vdiscope.reports.document import Table, Verdict
+from vdiscope.reports.document import Report, Table, Verdict
 from vdiscope.reports.incidents import facts
 from vdiscope.reports.page import write_page
 from vdiscope.reports.scope import Scope, open_scope
@@ -25,41 +26,85 @@ _MOST_ROWS = 12
 _MOST_MACHINES = 5
 _MOST_INCIDENTS = 10
 _MOST_ADVICE = 3
-_MOST_GAPS = 20
+_MOST_COUNTERS = 6
 
 
-def summarise(folder: DataFolder, output: OutputFormat, page: Path) -> None:
+def summarise(folder: DataFolder, output: OutputFormat, page: Path, period: Period = ALL_TIME) -> None:
     # A file's clock may be ahead of this machine's.
     with open_scope(folder, ALL_TIME.end) as everything:
-        scope = everything.latest(None) if everything.extent else everything
+        scope = _chosen(everything, period)
         report = analysis_report(scope)
         if output == "table":
-            _print_summary(scope, report.verdict)
+            _print_summary(scope, report)
         else:
             print_records(_with_verdicts(scope), output)
     write_page(report, page)
     log.info("\nThe full report is in %s", page)
 
 
-def _print_summary(scope: Scope, verdict: Verdict) -> None:
-    held = scope.ask("SELECT count(*) AS values, min(time) AS first, max(time) AS last FROM samples")[0]
-    when = (
-        f", from {held['first']:%Y-%m-%d %H:%M:%S} to {held['last']:%Y-%m-%d %H:%M:%S} UTC"
-        if held["values"]
-        else ""
+def _chosen(everything: Scope, period: Period) -> Scope:
+    asked = everything.over(period)
+    if period != ALL_TIME and not _held(asked).values:
+        raise VdiscopeError(
+            f"The files have no data between --from and --to. They hold {_held(everything).text}."
+        )
+    if asked.extent is None:
+        return asked
+    if left_out := sum(each.rows for each in asked.hours if not each.period.overlaps(asked.extent)):
+        log.warning(
+            "The report leaves out %s that lie far from the rest, as a wrong clock gives. "
+            "To see them, choose their time with --from and --to.",
+            counted(left_out, "minute") + " of figures",
+        )
+    return everything.over(asked.extent)
+
+
+@dataclass(frozen=True)
+class _Held:
+    values: int
+    text: str
+
+
+def _held(scope: Scope) -> _Held:
+    [held] = scope.ask(
+        """SELECT count(*) AS values, min(time) AS first, max(time) AS last
+           FROM samples WHERE time >= $start AND time < $end"""
     )
-    label = "Simulated data: " if scope.simulated else ""
-    print(f"{label}{counted(held['values'], 'value')} on {counted(len(scope.hosts), 'machine')}{when}")
-    _table(figures.cost_per_user(scope))
+    text = counted(held["values"], "value")
+    text += f" on {counted(len(scope.hosts), 'machine')}" * bool(scope.hosts)
+    if held["values"]:
+        first, last = (held[end].astimezone(scope.clock.zone) for end in ("first", "last"))
+        text += f", from {first:%Y-%m-%d %H:%M:%S} to {last:%Y-%m-%d %H:%M:%S} {scope.clock.zone}"
+    return _Held(held["values"], text)
+
+
+def _print_summary(scope: Scope, report: Report) -> None:
+    """What was found comes first."""
+    tables = {table.title: table for section in report.sections for table in section.tables}
+    print(f"{'Simulated data: ' * scope.simulated}{_held(scope).text}")
+    _incidents(scope, report.verdict)
+    if "Busiest processes" in tables:
+        _table(_without(tables["Busiest processes"], "peak_at"), _MOST_MACHINES)
+    _table(_without(tables["Worst counters"], "path", "level"), _MOST_COUNTERS)
+    _table(tables["Cost per user"])
+    for sentence in figures.plateau_sentences(scope):
+        print_wrapped(sentence)
     hypervisors = [host for host in scope.hosts if host["role"] in HYPERVISORS]
     _load("Hypervisors", hypervisors, _MOST_ROWS)
     _load("Machines", scope.hosts[len(hypervisors) :], _MOST_MACHINES)
-    _baselines(figures.baselines(scope))
-    timings = figures.timings(scope)
+    _baselines(tables["Against baselines"])
+    timings = tables["Timings"]
     _table(replace(timings, rows=[row for row in timings.rows if row["kind"] != "logon_phase"]))
-    _table(figures.benchmarks(scope))
-    _incidents(scope, verdict)
-    _not_evaluated(scope)
+    _table(tables["Benchmarks"])
+    if gaps := figures.gaps_text(scope):
+        print("\nNot evaluated")
+        print_wrapped(f"{gaps} The report says what each needs.")
+
+
+def _without(table: Table, *columns: str) -> Table:
+    return replace(
+        table, headings={name: text for name, text in table.headings.items() if name not in columns}
+    )
 
 
 def _with_verdicts(scope: Scope) -> list[Record]:
@@ -70,8 +115,10 @@ def _with_verdicts(scope: Scope) -> list[Record]:
     for check in scope.checks:
         if check.why_not:
             skipped[check.host][check.rule.name] = check.why_not
+    loaded = {row["host"]: row for row in figures.at_full_load(scope, "hosts_between")}
     return [
-        host | {"findings": sorted(found[host["host"]]), "not_evaluated": skipped[host["host"]]}
+        loaded[host["host"]]
+        | {"findings": sorted(found[host["host"]]), "not_evaluated": skipped[host["host"]]}
         for host in scope.hosts
     ]
 
@@ -83,15 +130,12 @@ def _load(title: str, hosts: list[Record], most: int) -> None:
         if title == "Hypervisors"
         else ("role", "pool", "cpu_basis", "users_peak")
     )
-    _table(
-        replace(table, headings={name: text for name, text in table.headings.items() if name not in wide}),
-        most,
-    )
+    _table(_without(table, *wide), most)
 
 
 def _baselines(table: Table) -> None:
     """The notes are too long for a column, so each is said once, below."""
-    _table(replace(table, headings={name: text for name, text in table.headings.items() if name != "note"}))
+    _table(_without(table, "note"))
     notes = dict.fromkeys(
         note for row in table.rows[:_MOST_ROWS] if row["note"] for note in row["note"].split("; ")
     )
@@ -127,14 +171,3 @@ def _incidents(scope: Scope, verdict: Verdict) -> None:
             print_wrapped(incident["advice"], " " * 10)
     if len(scope.incidents) > _MOST_INCIDENTS:
         print(f"The report has {len(scope.incidents) - _MOST_INCIDENTS:,} more.")
-
-
-def _not_evaluated(scope: Scope) -> None:
-    gaps = figures.gaps(scope)
-    if gaps:
-        print("\nNot evaluated")
-    for gap in gaps[:_MOST_GAPS]:
-        where = "" if len(gap["hosts"]) == len(scope.hosts) else f" (on {some_of(gap['hosts'], 2)})"
-        print_wrapped(f"{', '.join(gap['rules'])}{where}: needs {gap['needs']}", "- ")
-    if len(gaps) > _MOST_GAPS:
-        print(f"The report has {len(gaps) - _MOST_GAPS} more.")

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
+
+import polars as pl
 
 from vdiscope.display import number_text
 from vdiscope.query.records import Record
@@ -39,6 +41,10 @@ class Table:
     file: str | None = None
     # The columns that a mail shows, where all would not fit a phone.
     brief: Sequence[str] | None = None
+    # The column that leads to each row's `link`.
+    linked: str | None = None
+    # The page shows only its title until it is opened.
+    folded: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -104,27 +110,143 @@ class Card:
     advice: str
     plot: Plot | None
     findings: Table
+    # The view of the machine at that time.
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class HeatCell:
+    cpu: float | None
+    # Of the worst finding in this step.
+    severity: str | None = None
+    link: str | None = None
 
 
 @dataclass(frozen=True)
 class HeatRow:
     name: str
-    is_machine: bool
-    # A figure, and the severity of a finding, for each step.
-    cells: Sequence[tuple[float | None, str | None]]
+    link: str
+    cells: Sequence[HeatCell]
 
 
 @dataclass(frozen=True)
-class Fleet:
-    """The heat map, and what the page needs to show any one machine."""
-
+class HeatMap:
     caption: str
     steps: Sequence[str]
     # Labels by their place along the map, from 0 to 1.
     ticks: Mapping[float, str]
     groups: Mapping[str, Sequence[HeatRow]]
-    metrics: Sequence[Record]
-    machines: Mapping[str, Record]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One figure in the steps of a window, by their numbers."""
+
+    steps: list[int]
+    means: list[float]
+    # The worst minute of each step. None where a step is a minute.
+    worst: list[float] | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A small table, as text."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of one machine's time at one resolution. Times are Unix times."""
+
+    start: float
+    end: float
+    step: float
+    traces: dict[str, Trace]
+    listings: list[Listing]
+
+
+@dataclass(frozen=True)
+class MachineFinding:
+    level: Level
+    title: str
+    metric: str
+    start: float
+    end: float
+    link: str
+    # The anchor of its incident's card.
+    card: str
+
+
+@dataclass(frozen=True)
+class MachineView:
+    name: str
+    about: str
+    parent: str | None
+    guests: list[str]
+    cost: list[str]
+    # Lines that are its own, such as its installed memory, by figure.
+    guides: dict[str, list[Guide]]
+    findings: list[MachineFinding]
+    changes: list[Guide]
+    # The whole period, and then the times around its findings in more detail.
+    windows: list[Window]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    unit: str
+    low_is_bad: bool
+    guides: list[Guide]
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What the page needs to show any one machine, and the heat map that leads there."""
+
+    heat: HeatMap | None
+    figures: Sequence[Figure]
+    machines: Mapping[str, MachineView]
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A row of `counter_stats`."""
+
+    series: int
+    host: str
+    object: str
+    instance: str
+    counter: str
+    samples: int
+    min: float
+    mean: float
+    p95: float
+    max: float
+    trend_per_hour: float | None
+    min_at: datetime
+    max_at: datetime
+
+    @property
+    def path(self) -> str:
+        return f"{self.object}{f'({self.instance})' if self.instance else ''}\\{self.counter}"
+
+
+@dataclass(frozen=True)
+class Counters:
+    counters: Sequence[Counter]
+    # None if `traces` has every sample.
+    step: timedelta | None
+    # Series, second, low and high.
+    traces: pl.DataFrame
+    # By series, in the counter's own unit.
+    guides: Mapping[int, Sequence[Guide]]
+    # The series that a machine's view draws sample by sample.
+    leading: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -137,10 +259,12 @@ class Section:
     tables: Sequence[Table] = ()
     # A mail leaves it out, and only attaches its tables.
     page_only: bool = False
+    counters: Counters | None = None
 
     def __bool__(self) -> bool:
         tables = any(table.rows for table in self.tables)
-        return bool(self.text or self.cards or self.fleet or self.plots or tables)
+        heat = self.fleet and self.fleet.heat
+        return bool(self.text or self.cards or heat or self.plots or tables or self.counters)
 
 
 @dataclass(frozen=True)
@@ -155,13 +279,17 @@ class Report:
     simulated: bool = False
 
     def cell_text(self, cell: object) -> str:
-        if cell is None:
-            return "-"
-        if isinstance(cell, bool):
-            return "yes" if cell else "no"
-        if isinstance(cell, int | float):
-            return number_text(cell)
-        return self.clock.text(cell) if isinstance(cell, datetime) else str(cell)
+        return cell_text(cell, self.clock)
+
+
+def cell_text(cell: object, clock: Clock) -> str:
+    if cell is None:
+        return "-"
+    if isinstance(cell, bool):
+        return "yes" if cell else "no"
+    if isinstance(cell, int | float):
+        return number_text(cell)
+    return clock.text(cell) if isinstance(cell, datetime) else str(cell)
 
 
 def quantity(value: float, unit: str | None) -> str:
@@ -174,6 +302,11 @@ def quantity(value: float, unit: str | None) -> str:
 
 def interval(low: float | None, high: float | None) -> str | None:
     return None if low is None or high is None else f"{number_text(low)} to {number_text(high)}"
+
+
+def shortened(name: str) -> str:
+    """A device's id, cut down to its ends."""
+    return f"{name[:14]}…{name[-10:]}" if len(name) > 30 else name
 
 
 def one_line(text: str, longest: int = 300) -> str:

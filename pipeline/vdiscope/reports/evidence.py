@@ -12,12 +12,13 @@ from vdiscope.model.expressions import POOL_OR_STEM
 from vdiscope.model.formulas import MAX_GAP
 from vdiscope.periods import HOUR, MINUTE, Period
 from vdiscope.query.records import Record
-from vdiscope.reports.clock import duration_text, step_for
-from vdiscope.reports.document import Guide, Plot, Point, Series, Span, quantity
+from vdiscope.reports.clock import duration_text, step_for, step_text
+from vdiscope.reports.document import Guide, Level, Plot, Point, Series, Span, quantity
 from vdiscope.reports.scope import Scope
 
 _MOST_POINTS = 120
 _MOST_LINES = 5
+_MOST_CHANGES = 3
 _OVERVIEW = {
     "users": "Users",
     "cpu_pct": "CPU",
@@ -43,13 +44,14 @@ def mean_sql(scope: Scope, metric: str) -> str:
     return f'avg("{metric}")'
 
 
-def finding_plot(scope: Scope, findings: Sequence[Record]) -> Plot | None:
-    """The readings behind findings of one rule, and some time either side. The first finding leads."""
+def finding_plot(scope: Scope, findings: Sequence[Record], span: Period, level: Level) -> Plot | None:
+    """The readings behind findings of one rule, over `span` and some time either side. The first finding leads."""
     lead = findings[0]
     rule = scope.site.rules.get(lead["rule"])
     if rule is None:
         return None
-    start, end = min(each["started_at"] for each in findings), max(each["last_seen_at"] for each in findings)
+    start, end = span.start, span.end
+    shaded = Span(start.timestamp(), end.timestamp(), level)
     margin = max((end - start) / 2, 48 * HOUR if rule.table == "site_baselines" else 30 * MINUTE)
     around = scope.over(Period(start - margin, min(end + margin, scope.as_of)))
     if around.extent is None:
@@ -58,9 +60,7 @@ def finding_plot(scope: Scope, findings: Sequence[Record]) -> Plot | None:
     step = step_for(around.period, _MOST_POINTS)
     subjects = list(dict.fromkeys((each["host"] or each["pool"], each["instance"]) for each in findings))
     if rule.table == "contacts":
-        return _silence_plot(
-            around, subjects[:_MOST_LINES], step, Span(start.timestamp(), end.timestamp(), lead["severity"])
-        )
+        return _silence_plot(around, subjects[:_MOST_LINES], step, shaded)
     shown = subjects[:_MOST_LINES]
     named = len({instance for _, instance in shown}) > 1
     joined = rule.table not in ("timings", "site_baselines")
@@ -73,16 +73,18 @@ def finding_plot(scope: Scope, findings: Sequence[Record]) -> Plot | None:
         )
         for place, instance in shown
     ]
+    if not any(each.points for each in series):
+        return None
     worst = "highest" if rule.sign > 0 else "lowest"
     unit = lead["unit"]
-    return _plot(
+    return time_plot(
         around,
         rule.title,
         "failed" if rule.metric == "failed" else unit,
         series,
-        f"{_meaning(scope, rule)}. The {worst} in each {'minute' if step == MINUTE else duration_text(step)}.",
+        f"{_meaning(scope, rule)}. The {worst} in each {step_text(step)}.",
         [] if rule.metric == "failed" else _finding_guides(rule, lead),
-        [Span(start.timestamp(), end.timestamp(), lead["severity"])],
+        [shaded],
     )
 
 
@@ -113,27 +115,48 @@ def overview(scope: Scope, baselines: Sequence[Record]) -> list[Plot]:
             )
             for host in sorted(hosts)
         ]
-        if 2 * sum(bool(each.points) for each in series) < len(hosts):
+        if 2 * sum(bool(each.points) for each in series) < max(len(hosts), 1):
             continue
         unit = scope.site.catalog.figures[name].unit
-        rules = [
-            rule
-            for rule in scope.site.rules.values()
-            if rule.metric == name and not rule.scale and rule.expected_on != []
-        ]
         references = {row["reference"] for row in baselines if row["metric"] == name and row["host"] in hosts}
         guides = [
             Guide(f"baseline {quantity(value, unit)}", value, "unknown") for value in sorted(references)
         ]
-        guides += [_guide("warning", rule.raise_level, unit) for rule in rules[:1]]
+        guides += level_guides(scope, name)[:1]
         spans = {
             Span(each["started_at"].timestamp(), each["last_seen_at"].timestamp(), each["severity"]): None
             for each in scope.findings
             if each["metric"] == name and (each["host"] in hosts or each["parent_host"] in hosts)
         }
         caption = f"Means over {duration_text(step)}." + " Findings are shaded." * bool(spans)
-        plots.append(_plot(scope.over(scope.extent), title, unit, series, caption, guides, list(spans)[:50]))
-    return [plot for plot in plots if plot]
+        plots.append(
+            time_plot(scope.over(scope.extent), title, unit, series, caption, guides, list(spans)[:50])
+        )
+    return plots
+
+
+def level_guides(scope: Scope, metric: str) -> list[Guide]:
+    """The warning and critical levels of the first rule that holds a figure to fixed ones."""
+    rule = next(
+        (each for each in scope.site.rules.values() if each.metric == metric and not each.scale), None
+    )
+    if rule is None:
+        return []
+    levels = {"warning": rule.raise_level, "critical": rule.critical_level}
+    unit = scope.site.catalog.figures[metric].unit
+    return [_guide(severity, level, unit) for severity, level in levels.items() if level is not None]
+
+
+def change_guides(scope: Scope, places: Sequence[str]) -> list[Guide]:
+    """The latest changes that were marked for these machines or pools, or for the whole estate."""
+    if not scope.changes:
+        return []
+    touched = {*places, *(host["pool"] for host in scope.hosts if host["host"] in places), None}
+    return [
+        Guide(each.text, each.time.timestamp(), "answer")
+        for each in scope.changes
+        if (each.host or each.pool) in touched
+    ][-_MOST_CHANGES:]
 
 
 def _meaning(scope: Scope, rule: Rule) -> str:
@@ -210,7 +233,9 @@ def _silence_plot(
     sql = f"""SELECT {_BUCKET} AS at, max(users) AS value FROM host_minutes
               WHERE host = $host AND time >= $start AND time < $end GROUP BY 1 ORDER BY 1"""
     series = [Series(host, _points(scope.ask(sql, step=step, host=host), step)) for host in dict(subjects)]
-    return _plot(
+    if not any(each.points for each in series):
+        return None
+    return time_plot(
         scope, "Users", "users", series, "Users, until the data stopped. The silence is shaded.", [], [span]
     )
 
@@ -226,7 +251,7 @@ def _points(rows: Sequence[Record], step: timedelta, *, joined: bool = True) -> 
     return points
 
 
-def _plot(
+def time_plot(
     scope: Scope,
     title: str,
     unit: str,
@@ -234,9 +259,7 @@ def _plot(
     caption: str,
     guides: Sequence[Guide],
     spans: Sequence[Span],
-) -> Plot | None:
-    if not any(each.points for each in series):
-        return None
+) -> Plot:
     if unit == "ms" and any(value and value >= 5000 for each in series for _, value in each.points):
         unit = "s"
         series = [replace(each, points=[(x, y and y / 1000) for x, y in each.points]) for each in series]
@@ -248,7 +271,8 @@ def _plot(
         series,
         caption,
         guides,
-        spans=spans,
+        change_guides(scope, [each.name for each in series]),
+        spans,
         x_range=(first, scope.period.end.timestamp()),
         x_ticks=scope.clock.ticks(scope.period, 6),
         x_text=scope.clock.stamp_text,

@@ -1,12 +1,15 @@
 """The tables that reports and the terminal summary share."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from vdiscope.display import counted, some_of
 from vdiscope.query.records import Record
-from vdiscope.reports.document import Section, Table
+from vdiscope.reports.document import Section, Table, quantity
 from vdiscope.reports.scope import EACH_MINUTE, Scope
+from vdiscope.studies.plateau import on_plateaus_sql
 
 PER_USER = {
     "cpu_mhz_per_user": "CPU MHz",
@@ -30,6 +33,14 @@ _LOAD = {
     "iops": "IOPS",
     "disk_latency_ms": "Disk ms",
     "net_kbps": "Net KB/s",
+}
+_MOST_NAMED = 5
+_RESOURCES = {
+    "cpu": "CPU",
+    "appv": "App-V",
+    "smb": "SMB",
+    "pvs_cache": "PVS cache",
+    "experience": "session delays",
 }
 _FIGURE_NAMES = {
     "users": "Users",
@@ -62,7 +73,8 @@ def cost_per_user(scope: Scope) -> Table:
                SELECT *, sum(users) OVER (PARTITION BY pool, role, minute) AS together
                FROM (SELECT {EACH_MINUTE}, host, pool, role, users, cpu_mhz, cpu_pct, mem_used_gb, iops, net_kbps,
                          COLUMNS('_per_user$')
-                     FROM host_minutes WHERE time >= $start AND time < $end AND users IS NOT NULL))
+                     FROM host_minutes WHERE time >= $start AND time < $end AND users IS NOT NULL
+                         AND {on_plateaus_sql(scope.plateaus)}))
            SELECT pool, role, count(DISTINCT host) AS machines, max(together) AS users_peak,
                per_user(cpu_mhz, users, m.cpu_mhz_per_user) AS cpu_mhz_per_user,
                per_user(cpu_pct, users, m.cpu_pct_per_user) AS cpu_pct_per_user,
@@ -83,16 +95,40 @@ def cost_per_user(scope: Scope) -> Table:
         },
         rows,
         "Each machine's total over its users, idle cost and any servers on a hypervisor included. "
-        "A hypervisor and its VMs carry the same users, so do not add their rows.",
+        "A hypervisor and its VMs carry the same users, so do not add their rows."
+        + "".join(f" {each}" for each in plateau_sentences(scope)),
         "cost-per-user",
         ("pool", "role", "cpu_mhz_per_user", "mem_gb_per_user", "iops_per_user"),
     )
 
 
-def baselines(scope: Scope) -> Table:
-    rows = scope.ask(
-        "FROM against_baselines($start, $end) WHERE measured IS NOT NULL ORDER BY host, baseline, metric"
+def plateau_sentences(scope: Scope) -> list[str]:
+    cpu = (
+        {host["host"]: host["cpu_pct"] for host in at_full_load(scope, "hosts_between")}
+        if scope.plateaus
+        else {}
     )
+    return [
+        each.sentence(scope.clock.zone)
+        + ("" if cpu[each.host] is None else f" CPU was {quantity(cpu[each.host], '%')} then.")
+        for each in scope.plateaus
+    ]
+
+
+def at_full_load(scope: Scope, macro: str) -> list[Record]:
+    """The rows of a macro over the period, but over its plateau for a machine whose users were stated."""
+    sql = f"FROM {macro}($start, $end)"
+    tested = {each.host for each in scope.plateaus}
+    return [row for row in scope.ask(sql) if row["host"] not in tested] + [
+        row
+        for each in scope.plateaus
+        for row in scope.over(each.period).ask(f"{sql} WHERE host = $host", host=each.host)
+    ]
+
+
+def baselines(scope: Scope) -> Table:
+    rows = [row for row in at_full_load(scope, "against_baselines") if row["measured"] is not None]
+    rows.sort(key=lambda row: (row["host"], row["baseline"], row["metric"]))
     headings = {"host": "Machine", "baseline": "Baseline", "figure": "Figure", "measured": "Measured"}
     return Table(
         "Against baselines",
@@ -122,52 +158,86 @@ def benchmarks(scope: Scope) -> Table:
         "iops": "IOPS",
         "mb_per_s": "MB/s",
         "latency_ms": "Latency ms",
+        "latency_p95_ms": "95th pct ms",
     }
     headings |= {"requests_per_s": "Requests/s", "errors_pct": "Errors %", "cpu_pct": "CPU %"}
     # Reading them means searching the raw samples, which is worth it only if such a file was imported.
     imported = scope.ask("FROM imports WHERE format IN ('diskspd', 'iometer', 'wcat')")
-    return Table(
-        "Benchmarks", headings, scope.ask("FROM benchmarks ORDER BY time, file, test") if imported else []
+    rows = scope.ask("FROM benchmarks ORDER BY time, file, test, iops DESC") if imported else []
+    return Table("Benchmarks", headings, rows)
+
+
+def rejected(scope: Scope) -> Table:
+    """By counter, since a broken one gives the same fault again and again."""
+    rows = scope.ask(
+        """SELECT host, counter, reason, count(*) AS readings, min(time) AS first,
+               arg_min(value, time)::VARCHAR AS value
+           FROM rejected_samples WHERE time >= $start AND time < $end
+           GROUP BY host, counter, reason ORDER BY readings DESC, host, counter, reason"""
     )
+    headings = {"host": "Machine", "counter": "Counter", "readings": "Readings", "first": "First at"}
+    note = "They cannot be true, so they are in no figure. The `rejected_samples` view has each one."
+    return Table("Rejected readings", headings | {"value": "First value", "reason": "Why"}, rows, note)
 
 
-def gaps(scope: Scope) -> list[Record]:
-    """What was not evaluated: one row for each thing that is missing, the most widespread first."""
-    titles: dict[str, dict[str, str]] = defaultdict(dict)
+@dataclass(frozen=True)
+class Gap:
+    needs: str
+    checks: list[str]
+    hosts: list[str]
+
+
+def gaps(scope: Scope) -> list[Gap]:
+    """One for each thing that is missing, the most widespread first."""
+    titles: dict[str, dict[str, None]] = defaultdict(dict)
     hosts: dict[str, dict[str, None]] = defaultdict(dict)
-    missing = [
-        (check.why_not, check.rule.name, check.rule.title, check.host)
-        for check in scope.checks
-        if check.why_not
-    ]
+    missing = [(check.why_not, check.rule.title, check.host) for check in scope.checks if check.why_not]
     if all(host["users_peak"] is None for host in scope.hosts):
         why = f"needs {scope.site.catalog.metrics['users'].needs}"
-        missing += [(why, "cost per user", "Cost per user", host["host"]) for host in scope.hosts]
-    for why, rule, title, host in missing:
-        titles[why][rule], hosts[why][host] = title, None
+        missing += [(why, "Cost per user", host["host"]) for host in scope.hosts]
+    for why, title, host in missing:
+        titles[why][title], hosts[why][host] = None, None
     return [
-        {
-            "rules": titles[why],
-            "hosts": list(hosts[why]),
-            "needs": why.removeprefix("needs "),
-        }
+        Gap(why.removeprefix("needs "), list(titles[why]), list(hosts[why]))
         for why in sorted(hosts, key=lambda why: (-len(hosts[why]), why))
     ]
+
+
+def gaps_text(scope: Scope) -> str:
+    """By resource, since the checks are too many for a line."""
+    lacking: dict[str, None] = {}
+    brief = 0
+    for check in scope.checks:
+        if check.why_not and re.fullmatch(r"needs \d+ minutes of data", check.why_not):
+            brief += 1
+        elif check.why_not:
+            lacking[_RESOURCES.get(check.rule.resource, check.rule.resource.replace("_", " "))] = None
+    count = sum(check.why_not is not None for check in scope.checks) - brief
+    said = []
+    if count:
+        on = len({check.host for check in scope.checks if check.why_not})
+        where = f" on {counted(on, 'machine')}" * (len(scope.hosts) > 1)
+        which = some_of(list(lacking), _MOST_NAMED)
+        said.append(f"{counted(count, 'check')}{where} had too few counters or readings ({which}).")
+    if brief:
+        said.append(f"{counted(brief, 'check')} would need a longer capture.")
+    if scope.source == "esxtop" and len(scope.hosts) > 1:
+        said.append("esxtop does not see inside the VMs.")
+    if scope.hosts and all(host["users_peak"] is None for host in scope.hosts):
+        said.append("Cost per user needs a session counter or `--users`.")
+    return " ".join(said)
 
 
 def not_evaluated(scope: Scope) -> Section:
     rows = [
         {
-            "check": "; ".join(gap["rules"].values()),
-            "where": some_of(gap["hosts"], 2)
-            if len(gap["hosts"]) <= 3
-            else counted(len(gap["hosts"]), "machine"),
-            "needs": gap["needs"],
+            "check": "; ".join(gap.checks),
+            "where": some_of(gap.hosts, 2) if len(gap.hosts) <= 3 else counted(len(gap.hosts), "machine"),
+            "needs": gap.needs,
         }
         for gap in gaps(scope)
     ]
-    text = (
-        "The counters for these checks were not collected, were blank throughout, or cover too little time."
+    headings = {"check": "Check", "where": "On", "needs": "Needs"}
+    return Section(
+        "Not evaluated", gaps_text(scope), tables=[Table("What each needs", headings, rows, folded=True)]
     )
-    table = Table("", {"check": "Check", "where": "On", "needs": "Needs"}, rows)
-    return Section("Not evaluated", text if rows else "", tables=[table])

@@ -1,11 +1,14 @@
 """Incidents as a reader wants them: what, where, how long, who, and what to do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from vdiscope.display import counted
+from vdiscope.periods import Period
 from vdiscope.query.records import Record
+from vdiscope.reports import links
 from vdiscope.reports.clock import duration_text
-from vdiscope.reports.document import Card, Section, Table, quantity
+from vdiscope.reports.document import Card, Section, Table, quantity, shortened
 from vdiscope.reports.evidence import finding_plot
 from vdiscope.reports.scope import Scope
 
@@ -15,7 +18,8 @@ _MOST_FINDINGS = 30
 
 def incident_section(scope: Scope, title: str, incidents: Sequence[Record]) -> Section:
     """The first in full, and the rest in a table."""
-    rest = incident_table(incidents[_MOST_CARDS:])
+    linked = [each | {"link": link_to(scope, each)} for each in incidents[_MOST_CARDS:]]
+    rest = replace(incident_table(linked), linked="summary")
     return Section(title, cards=[card(scope, each) for each in incidents[:_MOST_CARDS]], tables=[rest])
 
 
@@ -30,6 +34,7 @@ def incident_table(incidents: Sequence[Record], file: str | None = None) -> Tabl
 def card(scope: Scope, incident: Record) -> Card:
     findings = findings_of(scope, incident)
     causes = [each for each in findings if each["rule"] == findings[0]["rule"]]
+    span = Period(incident["started_at"], incident["last_seen_at"])
     rows = [
         each | {"worst": _reading(each, "peak"), "level": _reading(each, "threshold")}
         for each in findings[:_MOST_FINDINGS]
@@ -39,29 +44,42 @@ def card(scope: Scope, incident: Record) -> Card:
     rule = scope.site.rules.get(incident["rule"])
     note = f"These are the first {len(rows)}. The `findings` view has all. " * (len(rows) < len(findings))
     return Card(
-        f"incident-{incident['incident_id']}",
+        anchor(incident["incident_id"]),
         incident["severity"],
         _title(incident, findings[0]),
         facts(scope, incident),
         incident["advice"] or "",
-        finding_plot(scope, causes),
+        finding_plot(scope, causes, span, incident["severity"]),
         Table(
             counted(len(findings), "finding"),
             headings,
             rows,
             note + (f"Levels: {rule.source}" if rule else ""),
         ),
+        link_to(scope, incident),
     )
+
+
+def anchor(incident_id: str) -> str:
+    return f"incident-{incident_id}"
+
+
+def link_to(scope: Scope, incident: Record) -> str | None:
+    """To the machine at fault, or else to the one with the worst reading, or else to the pool."""
+    known = scope.host_names
+    hosts = [incident["host"], *(each["host"] for each in findings_of(scope, incident))]
+    if host := next((each for each in hosts if each in known), None):
+        return links.machine(host, links.around(Period(incident["started_at"], incident["last_seen_at"])))
+    return links.machines(incident["pool"]) if incident["pool"] and known else None
 
 
 def findings_of(scope: Scope, incident: Record) -> list[Record]:
     """The likely cause comes first, with its worst reading."""
     rule = scope.site.rules.get(incident["rule"])
     return sorted(
-        (each for each in scope.findings if each["incident_id"] == incident["incident_id"]),
+        scope.findings_by_incident[incident["incident_id"]],
         key=lambda each: (
             each["rule"] != incident["rule"],
-            each["host"] != incident["host"],
             each["severity"],
             -each["peak"] * (rule.sign if rule else 1) if each["rule"] == incident["rule"] else 0,
         ),
@@ -94,7 +112,7 @@ def _title(incident: Record, cause: Record) -> str:
     """A device's id is cut down to its ends. The table of findings has it in full."""
     summary: str = incident["summary"]
     name = cause["instance"] or ""
-    return summary.replace(f"({name})", f"({name[:8]}…{name[-6:]})") if len(name) > 30 else summary
+    return summary.replace(f"({name})", f"({shortened(name)})")
 
 
 def _reading(finding: Record, name: str) -> str | None:

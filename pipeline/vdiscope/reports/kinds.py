@@ -1,6 +1,6 @@
 """The kinds of report, and the period that each covers."""
 
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import Site
@@ -24,7 +24,7 @@ def build_report(
     *,
     start: datetime | None = None,
     end: datetime | None = None,
-    zone: tzinfo = UTC,
+    zone: tzinfo | None = None,
     site: Site | None = None,
 ) -> Report:
     """Without `start`, it covers the newest data before `end`, however old that is."""

@@ -1,20 +1,26 @@
 """The data that one report is about."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
 
+import polars as pl
 from duckdb import DuckDBPyConnection
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import Site, load_site
-from vdiscope.periods import ALL_TIME, MINUTE, Period, floor, now
+from vdiscope.periods import ALL_TIME, MINUTE, Period, floor, from_micros, now
 from vdiscope.query.coverage import Coverage, coverage
 from vdiscope.query.records import Record, records
 from vdiscope.query.views import connect_to
 from vdiscope.reports.clock import Clock
+from vdiscope.reports.extent import Stretch, main_period
+from vdiscope.reports.sources import Source, fitted
+from vdiscope.studies.changes import Mark, marks
+from vdiscope.studies.plateau import Plateau, stated_plateaus
 
 # Repeats a row of `host_minutes` for each minute that it stands for, so that slow logs of several machines line up.
 EACH_MINUTE = "epoch_us(time) // 60000000 - unnest(range(minutes)) AS minute"
@@ -34,8 +40,14 @@ class Scope:
 
     def ask(self, sql: str, **values: object) -> list[Record]:
         """`$start` and `$end` are the period's, unless given."""
-        ends = {name: time for name, time in vars(self.period).items() if f"${name}" in sql}
-        return records(self.connection, sql, ends | values)
+        return records(self.connection, sql, self._ends(sql) | values)
+
+    def frame(self, sql: str, **values: object) -> pl.DataFrame:
+        """As `ask`, for many rows."""
+        return self.connection.sql(sql, params=self._ends(sql) | values).pl()
+
+    def _ends(self, sql: str) -> dict[str, object]:
+        return {name: time for name, time in vars(self.period).items() if f"${name}" in sql}
 
     def over(self, period: Period) -> "Scope":
         return replace(self, period=period)
@@ -51,16 +63,26 @@ class Scope:
 
     @cached_property
     def extent(self) -> Period | None:
-        """The part of the period from its first figure to its last."""
-        found = self.ask(
-            f"""SELECT min(time) AS first, max(time) AS last
+        """The part of the period from its first figure to its last, without stray ones."""
+        files = self.ask("SELECT first_time, last_time FROM imports WHERE first_time IS NOT NULL")
+        return main_period(
+            self.hours, [Period(row["first_time"], row["last_time"] + MINUTE) for row in files]
+        )
+
+    @cached_property
+    def hours(self) -> list[Stretch]:
+        """From the first to the last figure of each hour that has any."""
+        rows = self.frame(
+            f"""SELECT epoch_us(min(time)), epoch_us(max(time)), count(*)
                 FROM (SELECT time FROM host_minutes UNION ALL SELECT time FROM timings)
-                WHERE {self.period.sql()}"""
-        )[0]
-        if found["first"] is None:
-            return None
-        first, last = (floor(found[end].astimezone(UTC), MINUTE) for end in ("first", "last"))
-        return Period(first, last + MINUTE)
+                WHERE {self.period.sql()} GROUP BY floor(epoch(time) / 3600) ORDER BY 1"""
+        ).iter_rows()
+        return [
+            Stretch(
+                Period(floor(from_micros(first), MINUTE), floor(from_micros(last), MINUTE) + MINUTE), count
+            )
+            for first, last, count in rows
+        ]
 
     @property
     def stale(self) -> bool:
@@ -75,8 +97,28 @@ class Scope:
         )
 
     @cached_property
+    def host_names(self) -> set[str]:
+        return {host["host"] for host in self.hosts}
+
+    @cached_property
     def checks(self) -> list[Coverage]:
-        return coverage(self.connection, self.site, self.period)
+        return fitted(coverage(self.connection, self.site, self.period), self.source)
+
+    @cached_property
+    def source(self) -> Source | None:
+        """The one kind of counter file that the period's data comes from, if it is so."""
+        formats = {row["format"] for row in self.ask("SELECT DISTINCT format FROM imports")}
+        live = "SELECT 1 FROM samples WHERE time >= $start AND time < $end AND origin = 'live' LIMIT 1"
+        source: Source = "esxtop" if "esxtop" in formats else "perfmon"
+        return source if formats == {source} and not self.ask(live) else None
+
+    @cached_property
+    def plateaus(self) -> list[Plateau]:
+        return stated_plateaus(self.connection, self.period)
+
+    @cached_property
+    def changes(self) -> list[Mark]:
+        return marks(self.connection, self.period)
 
     @cached_property
     def findings(self) -> list[Record]:
@@ -87,6 +129,13 @@ class Scope:
                ORDER BY severity, started_at, host, rule, instance""",
             ids=[each["incident_id"] for each in self.incidents],
         )
+
+    @cached_property
+    def findings_by_incident(self) -> dict[str, list[Record]]:
+        grouped = defaultdict(list)
+        for finding in self.findings:
+            grouped[finding["incident_id"]].append(finding)
+        return grouped
 
     @cached_property
     def incidents(self) -> list[Record]:
@@ -110,8 +159,10 @@ class Scope:
 
 @contextmanager
 def open_scope(
-    folder: DataFolder, as_of: datetime | None = None, zone: tzinfo = UTC, site: Site | None = None
+    folder: DataFolder, as_of: datetime | None = None, zone: tzinfo | None = None, site: Site | None = None
 ) -> Iterator[Scope]:
     site = site or load_site(folder)
     with connect_to(folder, site) as connection:
-        yield Scope(connection, site, Clock(zone), folder.demo_marker.exists(), as_of or now())
+        yield Scope(
+            connection, site, Clock(zone or site.config.zone), folder.demo_marker.exists(), as_of or now()
+        )

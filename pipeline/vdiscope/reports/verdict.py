@@ -8,7 +8,8 @@ from vdiscope.display import counted
 from vdiscope.periods import ALL_TIME, MINUTE, Period
 from vdiscope.query.records import Record
 from vdiscope.reports.clock import duration_text
-from vdiscope.reports.document import Level, Tile, Verdict
+from vdiscope.reports.document import Level, Tile, Verdict, quantity
+from vdiscope.reports.figures import benchmarks
 from vdiscope.reports.scope import EACH_MINUTE, STALE_AFTER, Scope
 
 # Most rules need readings over this long.
@@ -62,7 +63,7 @@ def health_verdict(scope: Scope) -> Verdict:
 
 def analysis_verdict(scope: Scope) -> Verdict:
     if scope.extent is None:
-        return _no_data(scope)
+        return _benchmarks(scope) or _no_data(scope)
     if not scope.incidents:
         return _nothing_found(scope)
     worst = scope.incidents[0]
@@ -90,12 +91,41 @@ def tiles(scope: Scope) -> list[Tile]:
         found.append(Tile(f"{users:,.0f}", "users at the peak"))
     severities: tuple[Level, ...] = ("critical", "warning")
     for severity in severities if ran or scope.incidents else ():
-        count = sum(each["severity"] == severity for each in scope.incidents)
-        noun = "critical incident" if severity == "critical" else "warning"
-        found.append(Tile(f"{count:,}", noun + "s" * (count != 1), severity if count else None))
+        lasting = [each["lasts"] for each in scope.incidents if each["severity"] == severity]
+        count, noun = len(lasting), "critical incident" if severity == "critical" else "warning"
+        state = f", {sum(lasting):,} open" if 0 < sum(lasting) < count else ""
+        found.append(Tile(f"{count:,}", noun + "s" * (count != 1) + state, severity if count else None))
     if ran + skipped:
         found.append(Tile(f"{100 * ran // (ran + skipped)}%", "of checks had their data"))
     return found
+
+
+def _benchmarks(scope: Scope) -> Verdict | None:
+    """A tool's own totals are a result, though no rule reads them."""
+    tests = benchmarks(scope).rows
+    if not tests:
+        return None
+    name, unit = ("iops", "IOPS") if any(each["iops"] for each in tests) else ("requests_per_s", "requests/s")
+    ranked = sorted(tests, key=lambda each: -(each[name] or 0))
+
+    def result(test: Record) -> str:
+        latency = "" if test["latency_ms"] is None else f" at {quantity(test['latency_ms'], 'ms')}"
+        return f"{quantity(test[name], unit)}{latency}" if test[name] is not None else "no rate"
+
+    best, last = ranked[0], ranked[-1]
+    headline = result(best) if best is last else f"{len(tests)} tests, from {result(last)} to {result(best)}"
+    said = [f"{'The test' if best is last else 'The fastest'}: {best['test']}."]
+    if failing := [each["errors_pct"] for each in tests if each["errors_pct"]]:
+        said.append(f"Up to {quantity(max(failing), '%')} of the operations failed.")
+    rule = scope.site.rules.get("disk_latency")
+    if rule and (
+        slow := sum(bool(each["iops"]) and (each["latency_ms"] or 0) > rule.raise_level for each in tests)
+    ):
+        level = quantity(rule.raise_level, "ms")
+        said.append(
+            f"Latency is above the warning level of {level} in {counted(slow, 'test')}, at the load given."
+        )
+    return Verdict("answer", headline, " ".join(said))
 
 
 def _no_data(scope: Scope) -> Verdict:
