@@ -1,7 +1,9 @@
-"""The objects below one `s3://bucket/path`. boto3 finds the credentials, region and endpoint."""
+"""The objects below one `s3://bucket/path`. boto3 finds the credentials and endpoint."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +39,35 @@ class Objects:
             if not (found := self._session.get_credentials()):
                 raise NoCredentialsError
             credentials = found.get_frozen_credentials()
-        region = self._client.meta.region_name
+        region, endpoint = self._location
         options = {
             "aws_access_key_id": credentials.access_key,
             "aws_secret_access_key": credentials.secret_key,
             "aws_session_token": credentials.token,
-            "aws_region": "us-east-1" if region == "aws-global" else region,
-            "aws_endpoint_url": self._client.meta.endpoint_url,
+            "aws_region": region,
+            "aws_endpoint_url": endpoint,
             # Only an endpoint that the user set can be plain HTTP.
             "aws_allow_http": "true",
             "conditional_put": "etag",
             "max_retries": str(_ATTEMPTS),
         }
         return {name: value for name, value in options.items() if value}
+
+    @cached_property
+    def _location(self) -> tuple[str, str]:
+        """The bucket's own region and endpoint. boto3 follows S3's redirect to them, but delta-rs does not."""
+        with self._errors(""):
+            try:
+                reply = self._client.head_bucket(Bucket=self._bucket)["ResponseMetadata"]["HTTPHeaders"]
+            except ClientError as error:
+                # S3 names the region even as it refuses, as it does an account that may list only one path.
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] != HTTPStatus.FORBIDDEN:
+                    raise self.failure(error) from None
+                reply = error.response["ResponseMetadata"]["HTTPHeaders"]
+            # Other providers may name none.
+            region = reply.get("x-amz-bucket-region") or self._client.meta.region_name
+            region = "us-east-1" if region == "aws-global" else region
+            return region, self._session.client("s3", region_name=region).meta.endpoint_url
 
     def get(self, key: str, **part: Any) -> tuple[bytes, str]:
         """Its content and its ETag."""
