@@ -1,6 +1,8 @@
-"""Logs go to standard error."""
+"""Logs go to standard error. They and all other output are UTF-8 in a file or a pipe."""
 
+import io
 import logging
+import sys
 
 
 def log_plainly() -> None:
@@ -12,5 +14,9 @@ def log_with_times(part: str) -> None:
 
 
 def _configure(layout: str) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # Windows would use the machine's code page, which lacks most of the world's letters.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     logging.basicConfig(format=layout, datefmt="%Y-%m-%dT%H:%M:%S%z", force=True)
     logging.getLogger("vdiscope").setLevel(logging.INFO)

@@ -1,5 +1,6 @@
 """`export telegraf`, `export perfmon` and `export helpers`."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
@@ -12,11 +13,17 @@ from vdiscope.errors import VdiscopeError
 if TYPE_CHECKING:
     from vdiscope.definitions.inventory import Role
 
+log = logging.getLogger(__name__)
+
 AGENT_FOLDER = r"C:\Program Files\vdiscope-agent"
 
 RoleName = Annotated[
     str,
     typer.Option("--role", metavar="ROLE", help="A role of the inventory. esxi is the vSphere poller."),
+]
+OutFile = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="FILE", help="Write this file. Windows PowerShell's > would save UTF-16."),
 ]
 _CA = "A PEM file on the agent's machine, if its system does not trust the certificate of"
 
@@ -44,6 +51,7 @@ def telegraf(
         str, typer.Option(metavar="DIR", help="Where the agent is installed on Windows.")
     ] = AGENT_FOLDER,
     data: Data = None,
+    out: OutFile = None,
 ) -> None:
     """Print the Telegraf configuration for a role."""
     from vdiscope.clients.telegraf import AgentOptions, telegraf_config
@@ -52,15 +60,15 @@ def telegraf(
 
     site = data_folder(data)
     options = AgentOptions(_role(role), url, folder, tls_ca, vcenter_ca, citrix, appv)
-    print(telegraf_config(load_catalog(site), load_events(site), options), end="")
+    _print_or_write(telegraf_config(load_catalog(site), load_events(site), options), out)
 
 
-def perfmon(role: RoleName, data: Data = None) -> None:
+def perfmon(role: RoleName, data: Data = None, out: OutFile = None) -> None:
     """Print a role's counter list for logman, to record without an agent."""
     from vdiscope.clients.perfmon import logman_list
     from vdiscope.definitions.catalog import load_catalog
 
-    print(logman_list(load_catalog(data_folder(data)), _role(role)), end="")
+    _print_or_write(logman_list(load_catalog(data_folder(data)), _role(role)), out)
 
 
 def helpers(
@@ -72,6 +80,15 @@ def helpers(
     out.mkdir(parents=True, exist_ok=True)
     for script in sorted((AGENT_FILES / "helpers").glob("*.ps*1")):
         print(shutil.copyfile(script, out / script.name))
+
+
+def _print_or_write(text: str, out: Path | None) -> None:
+    if out is None:
+        print(text, end="")
+    else:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text, encoding="utf-8")
+        log.info("Wrote %s.", out)
 
 
 def _role(name: str) -> "Role":

@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 
 
 def grafana(
-    target: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the files.")],
+    directory: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The same as --out.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the files.")] = None,
     url: Annotated[
         str | None,
         typer.Option(
@@ -34,6 +35,9 @@ def grafana(
     from vdiscope.dashboards.export import export_grafana  # type: ignore[import-not-found]
     from vdiscope.definitions.site import load_site
 
+    target = out or directory
+    if target is None or (out and directory):
+        raise VdiscopeError("Name one folder to write, as in: vdiscope export grafana --out provisioning")
     folder = data_folder(data)
     if data and not folder.root.is_dir():
         raise VdiscopeError(f"There is no data folder {folder.root} to take the rules from.")

@@ -19,6 +19,7 @@ from vdiscope.cli import (
     sql,
     studies,
 )
+from vdiscope.cli.wildcards import expanded
 from vdiscope.errors import VdiscopeError
 from vdiscope.logs import log_plainly
 
@@ -51,7 +52,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     log_plainly()
     try:
-        app(prog_name="vdiscope")
+        app(expanded(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:], prog_name="vdiscope")
     except (VdiscopeError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -2,7 +2,10 @@
 
 import os
 import tempfile
+import time
 from pathlib import Path
+
+_PATIENCE_SECONDS = 5
 
 
 def sync_file(path: Path) -> None:
@@ -28,6 +31,19 @@ def make_folder(path: Path) -> Path:
     return path
 
 
+def replace(draft: Path, path: Path) -> None:
+    """Windows refuses while another process has either file open, as a reader or a virus scanner briefly does."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            draft.replace(path)
+            return
+        except PermissionError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
 def write_text(path: Path, text: str) -> None:
     """Replaces the file whole or not at all. Only its owner can read it."""
     descriptor, draft = tempfile.mkstemp(dir=make_folder(path.parent), prefix=".draft-")
@@ -36,7 +52,7 @@ def write_text(path: Path, text: str) -> None:
             file.write(text)
             file.flush()
             os.fsync(descriptor)
-        Path(draft).replace(path)
+        replace(Path(draft), path)
     finally:
         Path(draft).unlink(missing_ok=True)
     sync_folder(path.parent)
