@@ -17,7 +17,7 @@ An account or group that may record launches with Measure-Launch.ps1.
 .PARAMETER Start
 Start the service now. Leave this out in an image.
 .EXAMPLE
-.\Install-Agent.ps1 -Telegraf .\telegraf.exe -Config .\session-host.conf -Helpers .\helpers
+powershell -ExecutionPolicy Bypass -File .\Install-Agent.ps1 -Telegraf .\telegraf.exe -Config .\session-host.conf -Helpers .\helpers
 #>
 [CmdletBinding()]
 param(
@@ -34,6 +34,7 @@ $ErrorActionPreference = 'Stop'
 
 $Service = 'vdiscope-agent'
 $ServiceKey = "HKLM:\SYSTEM\CurrentControlSet\Services\$Service"
+$EventSourceKey = 'HKLM:\SYSTEM\CurrentControlSet\Services\EventLog\Application\telegraf'
 $Folder = $ExecutionContext.SessionState.Path.GetUnresolvedProviderPathFromPSPath($Folder)
 
 function Invoke-Program([string] $Program, [string[]] $Arguments) {
@@ -92,6 +93,13 @@ if (-not $installed) {
         '--service-name', $Service, '--config', $configFile,
         'service', 'install', '--display-name', 'vdiscope agent', '--auto-restart', '--restart-delay', '30s'
     )
+}
+# Telegraf registers the service's name as an event source, but logs as "telegraf". Event Viewer needs that one too.
+if (-not (Test-Path -Path $EventSourceKey)) {
+    $null = New-Item -Path $EventSourceKey
+    $null = New-ItemProperty -Path $EventSourceKey -Name EventMessageFile -PropertyType ExpandString `
+        -Value '%SystemRoot%\System32\EventCreate.exe'
+    $null = New-ItemProperty -Path $EventSourceKey -Name TypesSupported -PropertyType DWord -Value 7
 }
 # Users can read a service's key. It is closed to them before the token goes in.
 $access = Get-Acl -Path $ServiceKey

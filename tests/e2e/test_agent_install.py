@@ -12,6 +12,7 @@ from telegraf_harness import exported
 
 SUPPORT = Path(__file__).parents[1] / "support"
 KEY = r"HKLM:\SYSTEM\CurrentControlSet\Services\vdiscope-agent"
+SOURCE = r"HKLM:\SYSTEM\CurrentControlSet\Services\EventLog\Application\telegraf"
 URL = "https://vdiscope.example.com:8086"
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="a shell script stands in for telegraf.exe")
@@ -62,6 +63,9 @@ def test_an_image_gets_a_stopped_service_and_a_token_that_users_cannot_read(root
     ]
     assert calls[1:] == [
         rf"icacls {folder / 'launches.lp'} /grant CORP\probe:W",
+        f"new {SOURCE}",
+        rf"set {SOURCE} EventMessageFile %SystemRoot%\System32\EventCreate.exe",
+        f"set {SOURCE} TypesSupported 7",
         f"acl {KEY} D:P(A;CI;KA;;;SY)(A;CI;KA;;;BA)",
         f"set {KEY} Environment VDISCOPE_WRITE_TOKEN={WRITE_TOKEN}",
     ]

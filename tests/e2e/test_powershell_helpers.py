@@ -139,8 +139,9 @@ def calls(agent):
 
 
 def portable_part(config):
-    """Off Windows, Telegraf refuses the Windows inputs and the event log."""
-    config = re.sub(r"(?ms)^\[\[inputs\.win_.*?(?=^\[\[)", "", config).replace('logformat = "eventlog"', "")
+    """Off Windows, Telegraf refuses the Windows inputs and the event log, and nothing reads the machine's name."""
+    config = re.sub(r"(?ms)^\[\[(inputs\.win_|processors).*?(?=^\[\[|\Z)", "", config)
+    config = config.replace('logformat = "eventlog"', "")
     return config.replace('"powershell.exe"', json.dumps(program("pwsh")))
 
 

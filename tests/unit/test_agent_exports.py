@@ -25,6 +25,7 @@ STRUCTURES = {
     ("win_eventlog",): "WinEventLog",
     ("win_wmi",): "Wmi",
     ("win_wmi", "query"): "query",
+    ("win_wmi", "method"): "method",
 }
 FROM_THE_HYPERVISOR = {"cpu_ready_pct", "cpu_costop_pct", "cpu_limited_pct"}
 GO_TYPES = {"bool": bool, "string": str, "config.Duration": str}
@@ -45,7 +46,7 @@ def options_of(source, plugin, structure):
     code = "".join(path.read_text(encoding="utf-8") for path in files if "notwindows" not in path.name)
     body = re.search(rf"type {structure} struct {{(.*?)\n}}", code, re.DOTALL)[1]
     return {
-        name: list if kind.startswith("[]") else GO_TYPES.get(kind)
+        name: list if kind.startswith("[]") else dict if kind.startswith("map[") else GO_TYPES.get(kind)
         for kind, name in re.findall(r'(\S+)\s+`toml:"(\w+)"`', body)
     }
 
@@ -55,12 +56,12 @@ def test_windows_options_exist_in_the_plugins_source(source, role):
     loader = (source / "config/config.go").read_text(encoding="utf-8")
     build_input = re.search(r"func \(c \*Config\) buildInput\(.*?\n}", loader, re.DOTALL)[0]
     of_every_input = dict.fromkeys(re.findall(r'getField(?:String|Duration)\(tbl, "(\w+)"', build_input), str)
-    inputs = {name: tables[0] for name, tables in config(role, "--appv")["inputs"].items() if "win_" in name}
+    inputs = {name: tables for name, tables in config(role, "--appv")["inputs"].items() if "win_" in name}
     assert "win_perf_counters" in inputs
-    for plugin, table in inputs.items():
+    for plugin, table in [(plugin, table) for plugin, tables in inputs.items() for table in tables]:
         known = options_of(source, plugin, STRUCTURES[plugin,]) | of_every_input
         assert {name: type(value) for name, value in table.items()}.items() <= known.items()
-        for key in {"object", "query"} & table.keys():
+        for key in {"object", "query", "method"} & table.keys():
             known = options_of(source, plugin, STRUCTURES[plugin, key])
             for inner in table[key]:
                 assert {name: type(value) for name, value in inner.items()}.items() <= known.items()
@@ -124,7 +125,7 @@ def test_logs_and_classes_that_may_be_absent_can_be_left_out():
     plain, full = config("desktop", "--no-citrix")["inputs"], config("desktop", "--appv")["inputs"]
     assert logs(plain) == {"Microsoft-Windows-GroupPolicy", "Microsoft-Windows-User Profile Service"}
     assert logs(full) - logs(plain) == {"Microsoft-AppV-Client"}
-    assert full.keys() - plain.keys() == {"win_wmi"}
+    assert ["Citrix_Euem" in str(inputs["win_wmi"]) for inputs in (plain, full)] == [False, True]
 
 
 def test_the_logman_list_has_the_same_counters(data):

@@ -14,6 +14,10 @@ function Get-Acl {
         Add-Member ScriptMethod SetSecurityDescriptorSddlForm { $this.Sddl = $args[0] } -PassThru
 }
 function Set-Acl($Path, $AclObject) { Write-Call acl $Path $AclObject.Sddl }
+function New-Item($Path, $ItemType, [switch] $Force) {
+    if ($Path -like 'HKLM:*') { Write-Call new $Path }
+    else { Microsoft.PowerShell.Management\New-Item @PSBoundParameters }
+}
 function New-ItemProperty($Path, $Name, $Value) { Write-Call set $Path $Name $Value }
 
 & $Script -Telegraf "$Root/telegraf.exe" -Config "$Root/role.conf" -Helpers "$Root/helpers" `
