@@ -1,7 +1,8 @@
 """Half-open periods of UTC time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
@@ -80,6 +81,26 @@ def union(periods: Iterable[Period]) -> list[Period]:
         else:
             merged.append(period)
     return merged
+
+
+def without(periods: Iterable[Period], taken: Sequence[Period]) -> list[Period]:
+    """`periods`, less `taken`, which is a `union`."""
+    edges = [ALL_TIME.start, *(edge for each in taken for edge in (each.start, each.end)), ALL_TIME.end]
+    return overlap(periods, [Period(*ends) for ends in zip(edges[::2], edges[1::2], strict=True)])
+
+
+def overlap(periods: Iterable[Period], others: Sequence[Period]) -> list[Period]:
+    """What lies in both. `others` are in order and apart."""
+    parts = []
+    for period in periods:
+        first = bisect_right(others, period.start, key=lambda other: other.end)
+        parts += period.within(others[first : bisect_left(others, period.end, key=lambda other: other.start)])
+    return union(part for part in parts if part.start < part.end)
+
+
+def cutoff(days: int | None) -> datetime:
+    """The oldest time that a retention of so many days keeps."""
+    return floor(now() - days * DAY, DAY) if days else ALL_TIME.start
 
 
 def time_zone(name: str) -> ZoneInfo:

@@ -13,11 +13,11 @@ from harness import VDISCOPE, at, fill, nanos, program, rows, run, run_json, sto
 from vdiscope.cli.prompt import is_whole
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import load_site
+from vdiscope.engine.tables import Tables
 from vdiscope.periods import ALL_TIME
 from vdiscope.query.views import connect_for, connect_to, macros
 from vdiscope.store import derived
 from vdiscope.store.table import Table
-from vdiscope.store.tables import Tables
 
 
 def cpu_line(minute, percent):
@@ -71,7 +71,7 @@ def test_parquet_output(filled, tmp_path):
 def test_a_long_history_keeps_every_row_and_gains_new_columns(data):
     folder = DataFolder.at(data).create()
     table = Table(folder, "health", {"time": "timestamp", "value": "double"})
-    assert "metric" in Tables(folder, load_site(folder).catalog).health.columns
+    assert "metric" in Tables(folder, load_site(folder)).health.columns
     times = [at() + timedelta(hours=6 * step) for step in range(200)]
     derived.replace(table, ALL_TIME, pl.DataFrame({"time": times, "value": range(200)}))
     assert rows(data, "FROM health ORDER BY time") == [

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from compare import close_to
 from harness import at, fill, nanos, rows, store_live
 from vdiscope.config.folder import DataFolder
-from vdiscope.engine import batching
 from vdiscope.engine.cycle import Jobs
+from vdiscope.store import declaration
 
 VIEWS = ["host_minutes", "host_hours", "instance_minutes", "user_minutes", "timings", "findings", "incidents"]
 # Two stretches a day apart. The first runs across midnight.
@@ -97,7 +97,7 @@ def test_any_order_and_batching_with_repeats_equals_one_rebuild(tmp_path_factory
 def test_a_few_machines_at_a_time_give_the_same_tables(tmp_path, monkeypatch):
     lines = "\n".join(line for group in simulated_lines(random.Random(1)).values() for line in group)
     together = fill(tmp_path / "together", lines)
-    monkeypatch.setattr(batching, "_DERIVED_ROWS_IN_A_SHARE", 100)
+    monkeypatch.setattr(declaration, "_ROWS_IN_A_SHARE", 100)
     apart = fill(tmp_path / "apart", lines)
     for view in VIEWS:
         expected, found = (rows(data, f"FROM {view} ORDER BY ALL") for data in (together, apart))

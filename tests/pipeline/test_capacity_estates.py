@@ -9,10 +9,10 @@ import pytest
 from made_up import MONDAY, OFFICE, drift
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import load_site
+from vdiscope.engine.tables import Tables
 from vdiscope.periods import ALL_TIME
 from vdiscope.query.views import new_database
 from vdiscope.store import derived
-from vdiscope.store.tables import Tables
 from vdiscope.studies.capacity import CapacityOptions, capacity
 
 DAYS = 10
@@ -34,7 +34,7 @@ def answer(data):
     site = load_site(folder)
 
     def of(*frames):
-        shape = Tables(folder, site.catalog).host_hours.columns
+        shape = Tables(folder, site)["host_hours"].columns
         with new_database() as connection:
             connection.register("host_hours", pl.concat(derived.conformed(each, shape) for each in frames))
             [row] = capacity(connection, site, ALL_TIME, CapacityOptions()).rows

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from harness import at, fill, nanos, rows, store_live
 from vdiscope._collector import read_numbers
 from vdiscope.config.folder import DataFolder
-from vdiscope.definitions.catalog import load_catalog
 from vdiscope.engine import batching
+from vdiscope.engine.cycle import Jobs
 from vdiscope.ingest.importing import import_file
 from vdiscope.model.lines import read_lines
 from vdiscope.model.series import read_with
@@ -146,7 +146,7 @@ def test_an_import_is_cut_into_windows_by_the_rows_that_jobs_read(
     folder = DataFolder.at(data).create()
     import_file(folder, tmp_path / "log.lp", ImportOptions())
     monkeypatch.setattr(batching, "_RAW_ROWS_AT_ONCE", 11)
-    cut = batching.Batcher(load_catalog(folder)).pieces(
-        Samples(folder), [Period(at(0), at(40))], MINUTE, MINUTE
-    )
+    tables = Jobs(folder).tables
+    job = next(each for each in tables.jobs if each.name == "host_minutes")
+    cut = batching.Batcher(tables, job).windows([Period(at(0), at(40))])
     assert [each.end - each.start for each in cut] == [40 * MINUTE / pieces] * pieces

@@ -10,7 +10,6 @@ from vdiscope import VdiscopeError
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.inventory import read_inventory
 from vdiscope.engine.cycle import Jobs
-from vdiscope.engine.derive import check_site
 
 OWN_METRIC = """
 [print_jobs]
@@ -181,10 +180,10 @@ def test_a_sites_skip_adds_to_the_built_in_one(data):
 
 def test_the_packaged_entries_pass_the_checks_that_a_sites_own_must(data):
     jobs = Jobs(DataFolder.at(data).create())
-    check_site(jobs.tables, jobs.site)
+    jobs.check_site()
     broken = {"cpu_high": jobs.site.rules["cpu_high"].model_copy(update={"metric": "cpu_percent"})}
     with pytest.raises(VdiscopeError, match='no metric "cpu_percent"'):
-        check_site(jobs.tables, replace(jobs.site, rules=broken))
+        Jobs(jobs.folder, replace(jobs.site, rules=broken)).check_site()
 
 
 def test_an_inventory_keeps_peoples_own_columns_and_refuses_those_meant_to_count(tmp_path, caplog):

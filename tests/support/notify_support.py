@@ -1,11 +1,6 @@
 """Runs the notifier at a given time, against mocks on loopback."""
 
-import json
-import ssl
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import trustme
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import load_site

@@ -11,8 +11,8 @@ from harness import at
 from vdiscope.config.folder import DataFolder
 from vdiscope.periods import ALL_TIME, DAY, HOUR, Period
 from vdiscope.store import derived
+from vdiscope.store.declaration import columns
 from vdiscope.store.table import Table
-from vdiscope.store.tables import columns
 
 
 def new_table(root):

@@ -155,11 +155,9 @@ def rebuild(
     log.info("The figures and findings in %s are up to date.", folder.root)
 
 
-def _runner(ray_address: str | None) -> AbstractContextManager[Runner]:
-    from vdiscope.engine.derive import in_this_process
-
+def _runner(ray_address: str | None) -> AbstractContextManager[Runner | None]:
     if not ray_address:
-        return nullcontext(in_this_process)
+        return nullcontext()
     try:
         from vdiscope.engine.on_ray import cluster
     except ModuleNotFoundError as error:

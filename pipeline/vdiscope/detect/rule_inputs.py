@@ -9,10 +9,11 @@ from vdiscope.definitions.baselines import CONDITIONS
 from vdiscope.definitions.rules import Rule
 from vdiscope.definitions.site import Site
 from vdiscope.detect.rules import PACES, check_rule, inputs_of
+from vdiscope.detect.site_baselines import SITE_METRICS
 from vdiscope.model.expressions import MINUTE_OF, POOL_OR_STEM
 from vdiscope.periods import Period
 from vdiscope.store import derived
-from vdiscope.store.tables import SITE_METRICS, Tables
+from vdiscope.store.declaration import TablesByName
 
 _CONTEXT = ["time", "host", "role", "pool", "parent_host", "users"]
 _NO_TEXT = pl.lit(None, pl.String)
@@ -21,30 +22,30 @@ _NO_TEXT = pl.lit(None, pl.String)
 def read_inputs(
     table: str,
     rules: Sequence[Rule],
-    tables: Tables,
+    tables: TablesByName,
     site: Site,
     period: Period,
     machines: pl.Expr | bool = True,
 ) -> pl.DataFrame:
     if table == "site_baselines":
-        return derived.read(tables.site_baselines, period).with_columns(
+        return derived.read(tables["site_baselines"], period).with_columns(
             host=_NO_TEXT, parent_host=_NO_TEXT, user_name=_NO_TEXT, instance="role"
         )
     if table == "host_minutes":
         inputs = {name for rule in rules for name in inputs_of(rule)}
-        wanted = inputs & tables.host_minutes.columns.keys()
-        hosts = derived.read(tables.host_minutes, period, sorted({*_CONTEXT, *wanted}), where=machines)
+        wanted = inputs & tables["host_minutes"].columns.keys()
+        hosts = derived.read(tables["host_minutes"], period, sorted({*_CONTEXT, *wanted}), where=machines)
         baselines = _baselines(hosts["host"].unique(), site)
         if rules:
             baselines = baselines.select("host", pl.col(sorted(inputs & {*baselines.columns} - {"host"})))
         return hosts.join(baselines, on="host", how="left").with_columns(
             instance=_NO_TEXT, user_name=_NO_TEXT
         )
-    context = derived.read(tables.host_minutes, period, _CONTEXT, where=machines)
+    context = derived.read(tables["host_minutes"], period, _CONTEXT, where=machines)
     if table == "instance_minutes":
-        instances = derived.read(tables.instance_minutes, period, where=machines)
+        instances = derived.read(tables["instance_minutes"], period, where=machines)
         return instances.join(context, on=["time", "host"], how="left").with_columns(user_name=_NO_TEXT)
-    timings = derived.read(tables.timings, period).with_columns(minute=MINUTE_OF)
+    timings = derived.read(tables["timings"], period).with_columns(minute=MINUTE_OF)
     pools = {host: site.inventory.machine(host).pool for host in timings["host"].unique()}
     return timings.join(context.rename({"time": "minute"}), on=["minute", "host"], how="left").with_columns(
         pool=pl.col("host").replace_strict(pools, default=None, return_dtype=pl.String),
@@ -69,9 +70,9 @@ def readings_for(rule: Rule, inputs: pl.DataFrame) -> pl.LazyFrame:
     return rows.with_columns(value=rule.metric).drop_nulls("value")
 
 
-def check_rules(tables: Tables, site: Site, nothing: Period) -> None:
+def check_rules(tables: TablesByName, site: Site, nothing: Period) -> None:
     """Raises for the first rule that names something unknown. `nothing` is a period with no rows."""
-    figures = {name for name, kind in tables.host_minutes.columns.items() if kind == "double"}
+    figures = {name for name, kind in tables["host_minutes"].columns.items() if kind == "double"}
     metrics = {
         "host_minutes": figures,
         "instance_minutes": {metric.name for metric in site.catalog.public if metric.per_instance},
@@ -84,7 +85,7 @@ def check_rules(tables: Tables, site: Site, nothing: Period) -> None:
         for name in metrics
         if name != "contacts"
     }
-    schemas["host_minutes"] |= derived.schema_of(tables.host_minutes.columns)
+    schemas["host_minutes"] |= derived.schema_of(tables["host_minutes"].columns)
     for rule in site.rules.values():
         check_rule(rule, metrics[rule.table], schemas.get(rule.table, {}))
 

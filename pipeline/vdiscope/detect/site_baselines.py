@@ -14,8 +14,8 @@ from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.model.expressions import POOL_OR_STEM
 from vdiscope.periods import DAY, Period
 from vdiscope.store.derived import during
-from vdiscope.store.tables import SITE_METRICS
 
+SITE_METRICS = ("cpu_pct", "mem_used_gb", "iops", "net_kbps")
 REFERENCE = timedelta(days=28)
 _SET_ASIDE = timedelta(days=7)
 _MIN_REFERENCE_DAYS = 5

@@ -11,11 +11,11 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.catalog import Catalog, Metric, Source
 from vdiscope.definitions.names import Naming, clashing
 from vdiscope.engine.cycle import Jobs
-from vdiscope.engine.derive import stated_users
 from vdiscope.engine.ledger import Ledger
 from vdiscope.errors import VdiscopeError
 from vdiscope.model import formulas
 from vdiscope.model.host_minutes import host_minutes
+from vdiscope.model.jobs import stated_users
 from vdiscope.model.machines import match, placements
 from vdiscope.model.series import SeriesIndex, machine_names, read_series
 from vdiscope.periods import ALL_TIME, MINUTE, Period, now
@@ -56,17 +56,17 @@ def explain(folder: DataFolder, host: str, name: str, period: Period) -> Explana
     if name not in catalog.figures:
         raise VdiscopeError(f'There is no metric "{name}".{_suggestion(name, list(catalog.figures))}')
     minutes = derived.read(
-        tables.host_minutes, period, ["time", "minutes", name], where=pl.col("host") == host
+        tables["host_minutes"], period, ["time", "minutes", name], where=pl.col("host") == host
     )
     if minutes.is_empty():
-        known = derived.read(tables.host_hours, period, ["host"])["host"].unique().to_list()
+        known = derived.read(tables["host_hours"], period, ["host"])["host"].unique().to_list()
         raise VdiscopeError(f'There is no data for "{host}" in that period.{_suggestion(host, known)}')
     time, _, stored = minutes.sort(pl.col(name).is_not_null(), "time").row(-1)
 
     series = read_series(tables.samples, Period(time, time + MINUTE), catalog, catalog.metrics.values())
     index = SeriesIndex(series, catalog)
     matched = match(index, catalog.metrics, lambda spellings: naming)
-    earlier = formulas.read_earlier(tables.host_minutes, Period(time - formulas.LOOK_BACK, time), catalog)
+    earlier = formulas.read_earlier(tables["host_minutes"], Period(time - formulas.LOOK_BACK, time), catalog)
     again = host_minutes(matched, earlier, site, stated_users(tables.samples)).hosts
     steps: list[Step] = []
     if again.height and host in again["host"]:

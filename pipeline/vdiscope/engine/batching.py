@@ -1,91 +1,82 @@
-"""Cuts work into pieces that fit in memory, and no smaller, since each has a fixed cost."""
+"""Cuts work into windows that fit in memory, and no smaller, since each has a fixed cost."""
 
-from collections.abc import Callable, Iterable, Iterator
-from datetime import timedelta
-from functools import cached_property, partial
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
 from math import ceil
-from operator import attrgetter
-
-import polars as pl
 
 from vdiscope._collector import most_rows
-from vdiscope.definitions.catalog import Catalog
-from vdiscope.engine.window import wanted_counters
-from vdiscope.periods import DAY, Period
-from vdiscope.store.samples import LIVE, Samples, origin_of
-from vdiscope.store.table import Table, TableFile
+from vdiscope.periods import DAY, MICROSECOND, Period, floor
+from vdiscope.store.declaration import SAMPLES, Job, TablesByName
+from vdiscope.store.samples import LIVE, origin_of
+from vdiscope.store.table import TableFile, estimated_rows
 
 _RAW_ROWS_AT_ONCE = 7_000_000
 _DERIVED_ROWS_AT_ONCE = 600_000
-_DERIVED_ROWS_IN_A_SHARE = 400_000
 # Below this, a separate pass costs more than reading the rows between two periods.
 _FEW_ROWS = 200_000
+# Each day is a file to write and sync, however few rows it has.
+LONGEST_WINDOW = 64 * DAY
 
 
 class Batcher:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, tables: TablesByName, job: Job) -> None:
+        self._job, self._table = job, tables[next(iter(job.inputs))]
+        self._most = _RAW_ROWS_AT_ONCE if self._table.name == SAMPLES else _DERIVED_ROWS_AT_ONCE
         self._counted: dict[TableFile, int] = {}
 
-    def pieces(
-        self, table: Table, periods: Iterable[Period], step: timedelta, shortest: timedelta
-    ) -> Iterator[Period]:
-        """`periods` are in order, and in whole steps."""
+    def windows(self, periods: Sequence[Period]) -> Iterator[Period]:
+        """All of `periods`, oldest first. They are in order, and in whole steps of the job's cadence."""
         joined: list[Period] = []
         for period in periods:
-            hull = Period(joined[-1].start, period.end) if joined else None
-            if hull and hull.end - hull.start <= 400 * DAY and _estimated_rows(table, hull) < _FEW_ROWS:
-                joined[-1] = hull
+            if joined and self._worth_joining(joined[-1], period):
+                joined[-1] = Period(joined[-1].start, period.end)
             else:
                 joined.append(period)
         for period in joined:
-            yield from self._split(table, period, step, shortest)
+            yield from self._split(period)
 
-    def _split(self, table: Table, period: Period, step: timedelta, shortest: timedelta) -> Iterator[Period]:
-        most = _RAW_ROWS_AT_ONCE if isinstance(table, Samples) else _DERIVED_ROWS_AT_ONCE
-        rows = _estimated_rows(table, period)
+    def next_window(self, periods: Sequence[Period]) -> Period:
+        """The newest days that fit. A day that does not fit is begun at its start, since rows look back."""
+        *earlier, run = periods
+        while earlier and self._worth_joining(earlier[-1], run):
+            run = Period(earlier.pop().start, run.end)
+        last_day = floor(run.end - MICROSECOND, DAY)
+        days = min(LONGEST_WINDOW // DAY, (last_day - floor(run.start, DAY)) // DAY + 1)
+        while True:
+            window = Period(max(run.start, last_day - (days - 1) * DAY), run.end)
+            if days == 1 or (parts := self.parts(window)) <= 1:
+                return next(self._split(window))
+            days = max(min(days - 1, int(days / parts)), 1)
+
+    def parts(self, period: Period) -> float:
+        """Its size, in windows."""
+        rows = estimated_rows(self._table, period)
         # Files on S3 are not fetched just to be counted.
-        if rows > most and isinstance(table, Samples) and not table.storage.shared:
-            rows = _estimated_rows(table, period, partial(self._rows_to_read, table))
-        parts = min(ceil((period.end - period.start) / shortest), ceil(rows / most))
-        if parts <= 1:
-            yield period
-            return
-        # A derived day is one file, which is written anew for each window that touches it.
-        days = period.aligned(DAY)
-        whole, unit = (days, DAY) if days.end - days.start > DAY else (period, step)
-        units = ceil((whole.end - whole.start) / unit)
-        parts = min(parts, units)
-        edges = (whole.start + units * part // parts * unit for part in range(1, parts))
-        for start, end in pairwise([period.start, *edges, period.end]):
-            yield from self._split(table, Period(start, end), step, shortest)
+        if rows > self._most and self._job.counters and not self._table.storage.shared:
+            rows = estimated_rows(self._table, period, self._rows_to_read)
+        return rows / self._most
 
-    @cached_property
-    def _wanted(self) -> dict[str, set[str] | None]:
-        return wanted_counters(self._catalog)
+    def _worth_joining(self, first: Period, second: Period) -> bool:
+        between = Period(first.end, second.start)
+        return second.end - first.start <= LONGEST_WINDOW and estimated_rows(self._table, between) < _FEW_ROWS
 
-    def _rows_to_read(self, table: Samples, file: TableFile) -> int:
+    def _split(self, period: Period) -> Iterator[Period]:
+        step, start = self._job.cadence, period.start
+        while start < period.end:
+            window = Period(start, period.end)
+            while (parts := self._pieces(window)) > 1:
+                window = Period(start, start + (window.end - start) // step // parts * step)
+            yield window
+            start = window.end
+
+    def _pieces(self, period: Period) -> int:
+        shortest = max(self._job.cadence, self._job.shortest)
+        return min(ceil((period.end - period.start) / shortest), ceil(self.parts(period)))
+
+    def _rows_to_read(self, file: TableFile) -> int:
         """Agents send what the catalog knows, but most of an esxtop log is counters that no job reads."""
         if origin_of(file) == LIVE:
             return file.rows
         if file not in self._counted:
-            rows = most_rows(table.root / file.path, self._wanted)
+            rows = most_rows(self._table.root / file.path, self._job.counters)
             self._counted[file] = file.rows if rows is None else rows
         return self._counted[file]
-
-
-def shares_of_machines(table: Table, period: Period) -> list[pl.Expr | bool]:
-    """An hour cannot be cut in time, so that of a large estate is done for some machines at a time."""
-    count = int(_estimated_rows(table, period) / _DERIVED_ROWS_IN_A_SHARE)
-    return [pl.col("host").hash() % count == share for share in range(count)] if count > 1 else [True]
-
-
-def _estimated_rows(
-    table: Table, period: Period, rows: Callable[[TableFile], int] = attrgetter("rows")
-) -> float:
-    return sum(
-        rows(file) * ((part.end - part.start) / (file.period.end - file.period.start))
-        for file in table.files_in(period)
-        for part in file.period.within([period])
-    )

@@ -1,30 +1,37 @@
 """One round of the jobs. Whoever holds `jobs_lock` may derive, compact and delete."""
 
 import errno
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import TypeVar
 
 import polars as pl
 
 from vdiscope._collector import InputError
 from vdiscope.config.folder import LEDGER, DataFolder
 from vdiscope.definitions.site import Site, load_site
+from vdiscope.detect.jobs import check_rules_of
 from vdiscope.engine import retention
-from vdiscope.engine.derive import Deriver, Runner, check_site, in_this_process
+from vdiscope.engine.derive import Deriver, Runner
 from vdiscope.engine.ledger import Ledger
+from vdiscope.engine.tables import Tables
 from vdiscope.errors import VdiscopeError
-from vdiscope.periods import DAY, HOUR, Period, now
+from vdiscope.model.formulas import check_catalog
+from vdiscope.periods import DAY, HOUR, cutoff, now
 from vdiscope.store import damage, derived
 from vdiscope.store.compaction import compact
+from vdiscope.store.declaration import SAMPLES
 from vdiscope.store.imports import SCRATCH_PREFIX
 from vdiscope.store.owner import jobs_lock
-from vdiscope.store.samples import LIVE
-from vdiscope.store.tables import Tables
 
 # What reading a damaged file can end in.
 _UNREADABLE = (InputError, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+# Long enough for whoever waits for the jobs' lock to get it.
+_PAUSE_SECONDS = 0.3
+_Result = TypeVar("_Result")
 
 
 class Jobs:
@@ -33,27 +40,75 @@ class Jobs:
     def __init__(self, folder: DataFolder, site: Site | None = None) -> None:
         self.folder = folder
         self.site = site or load_site(folder)
-        self.tables = Tables(folder, self.site.catalog)
+        self.tables = Tables(folder, self.site)
         # It takes half a second, and the packaged entries alone are checked by the tests.
         if self.site.has_own_entries:
-            check_site(self.tables, self.site)
+            self.check_site()
         self._storage = self.tables.samples.storage
         self._all = [self.tables.samples, *self.tables.derived]
         self._scrub: Iterator[bool] = iter(())
         self._next_scrub = self._next_search = now()
+
+    def check_site(self) -> None:
+        """Raises for the first entry of the catalog or the rules that could not be evaluated."""
+        check_catalog(self.site.catalog)
+        check_rules_of(self.tables, self.site)
 
     def derive(
         self,
         *,
         everything: bool = False,
         silent_until: datetime | None = None,
+        seconds: float = math.inf,
         progress: Callable[[float], None] = lambda share: None,
-        runner: Runner = in_this_process,
-    ) -> None:
-        """The ledger is completed last, so a run that dies is simply done again."""
+        runner: Runner | None = None,
+    ) -> bool:
+        """Does live data, and then the backlog for up to `seconds`. True if some of that is left.
+
+        The lock is held for one slice at a time, and live data goes first whenever a cycle is due.
+        `silent_until` says that no live data has come in up to that time, although it could have.
+        """
         if everything and not self._storage.shared:
             list(damage.scrub(self._all))
-        self._despite_damage(lambda: self._derive(everything, silent_until, progress, runner))
+        cycle, began = self.site.config.server.job_seconds / 2, time.monotonic()
+        due = paused = began + cycle
+
+        def take_in() -> Ledger:
+            deriver = self._deriver()
+            deriver.take_in(everything=everything, silent_until=silent_until)
+            return deriver.ledger
+
+        def one_slice() -> Ledger:
+            deriver = self._deriver()
+            if is_due():
+                deriver.take_in()
+            deriver.next_slice(runner, lambda: deriver.take_in_recent() if is_due() else None)
+            return deriver.ledger
+
+        def is_due() -> bool:
+            nonlocal due
+            if passed := time.monotonic() >= due:
+                due = time.monotonic() + cycle
+            return passed
+
+        ledger = self._despite_damage(take_in)
+        whole = left = self._raw_backlog(ledger)
+        while ledger.backlog and time.monotonic() - began < seconds:
+            ledger = self._despite_damage(one_slice)
+            if self._raw_backlog(ledger) < left:
+                left = self._raw_backlog(ledger)
+                progress(1 - left / whole)
+            if ledger.backlog and time.monotonic() >= paused:
+                time.sleep(_PAUSE_SECONDS)
+                paused = time.monotonic() + cycle
+        return bool(ledger.backlog)
+
+    def redo_all(self) -> None:
+        """Puts all history on the backlog. Call it before the change that needs it, so that no crash loses that."""
+        with jobs_lock(self.folder):
+            deriver = self._deriver()
+            deriver.redo_all(self.tables.jobs)
+            deriver.save()
 
     def compact(self, *, settle: bool = False) -> None:
         self._despite_damage(lambda: self._compact(settle))
@@ -93,7 +148,7 @@ class Jobs:
         found = [damage.quarantine(table) for table in self._all]
         return any(found)
 
-    def _despite_damage(self, step: Callable[[], None]) -> None:
+    def _despite_damage(self, step: Callable[[], _Result]) -> _Result:
         """A step that fails on a damaged file is done again without it."""
         with jobs_lock(self.folder):
             damage.restore(self.tables.samples)
@@ -115,40 +170,15 @@ class Jobs:
             self._next_search = now() + HOUR
         return False
 
-    def _sources(self) -> dict[str, Period]:
-        """What is dirty when it comes or goes: the files of `samples`, and the losses of derived tables."""
-        samples = self.tables.samples
-        lost = [loss for loss in damage.losses(self.folder) if loss.table != samples.name]
-        return {file.path: file.period for file in samples.files()} | {
-            loss.file.path: loss.period for loss in lost
-        }
+    def _deriver(self) -> Deriver:
+        return Deriver(self.tables, self.site, self.own_ledger())
 
-    def _derive(
-        self,
-        everything: bool,
-        silent_until: datetime | None,
-        progress: Callable[[float], None],
-        runner: Runner,
-    ) -> None:
-        ledger = self.own_ledger()
-        # New data alone under another name would make each machine look silent.
-        everything |= ledger.keep_domains != self.site.config.analysis.keep_domains
-        current = self._sources()
-        known = ledger.files | current
-        changed = known.keys() if everything else ledger.files.keys() ^ current.keys()
-        # What comes or goes in frozen time changes nothing, not even the figures that look back on it.
-        dirty = ledger.recomputable.within([*ledger.unfinished, *(known[path] for path in changed)])
-        if everything or not all(path.startswith(f"{LIVE}/") for path in changed):
-            # An import may be undone or replaced before a run that was interrupted is done again.
-            ledger.unfinished, ledger.keep_domains = dirty, self.site.config.analysis.keep_domains
-            ledger.save(self.folder)
-        if everything and ledger.frozen_before is None:
-            ledger.qualified_names = set()
-        if changed or dirty or silent_until:
-            deriver = Deriver(self.tables, self.site, ledger, progress, runner)
-            deriver.derive(dirty, silent_until=silent_until)
-            ledger.files, ledger.unfinished = current, []
-            ledger.save(self.folder)
+    def _raw_backlog(self, ledger: Ledger) -> float:
+        """In seconds of samples, since reading those takes most of the time."""
+        jobs = [job.name for job in self.tables.jobs if SAMPLES in job.inputs]
+        return sum(
+            (each.end - each.start).total_seconds() for job in jobs for each in ledger.backlog.get(job, [])
+        )
 
     def _compact(self, settle: bool) -> None:
         ledger = Ledger.load(self.folder)
@@ -170,12 +200,12 @@ class Jobs:
             if time.time() - scratch.stat().st_mtime > DAY.total_seconds():
                 shutil.rmtree(scratch)
         kept, samples = self.site.config.retention, self.tables.samples
-        raw_from = retention.cutoff(kept.raw_days)
+        raw_from = cutoff(kept.raw_days)
         if expired := [file for file in samples.files() if file.period.end <= raw_from]:
             # Listed before deriving, so that nothing is deleted whose figures were not yet worked out.
-            self.derive()
+            self.derive(seconds=0)
             retention.drop_samples(samples, expired)
         if kept.derived_days:
-            retention.drop_derived(self.tables, retention.cutoff(kept.derived_days))
+            retention.drop_derived(self.tables, cutoff(kept.derived_days))
         for table in self.tables.derived:
             derived.merge_settled(table, now())

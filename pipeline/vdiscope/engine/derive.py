@@ -1,224 +1,198 @@
-"""Brings the derived tables up to date for the periods in which raw data changed."""
+"""Brings the derived tables up to date: live data at once through every job, and the backlog a window at a time."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 
 import polars as pl
 
-from vdiscope.definitions.names import Naming, clashing, qualified
 from vdiscope.definitions.site import Site
-from vdiscope.detect import rules, silence, site_baselines
-from vdiscope.detect.findings import findings
-from vdiscope.detect.incidents import FINDING_KEY, group_findings, start_of_lasting
-from vdiscope.detect.rule_inputs import check_rules, read_inputs, readings_for
-from vdiscope.engine import retention
-from vdiscope.engine.batching import Batcher, shares_of_machines
+from vdiscope.engine.batching import Batcher
 from vdiscope.engine.ledger import Ledger
-from vdiscope.engine.window import STEPS, Window
-from vdiscope.model import formulas
-from vdiscope.model.host_hours import host_hours, with_presence
-from vdiscope.periods import ALL_TIME, DAY, HOUR, MINUTE, Period, floor, now, union
-from vdiscope.store import derived
-from vdiscope.store.imports import list_imports
-from vdiscope.store.kept import with_kept_rows
-from vdiscope.store.samples import Samples
-from vdiscope.store.table import Table
-from vdiscope.store.tables import Tables
+from vdiscope.engine.tables import Tables
+from vdiscope.periods import DAY, HOUR, MINUTE, Period, floor, now, overlap, union, without
+from vdiscope.store import damage
+from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Work
+from vdiscope.store.samples import LIVE
+from vdiscope.store.table import TableFile
 
-log = logging.getLogger(__name__)
+# Data this close to the present is never put off, however much of it there is.
+_PRESENT = 5 * MINUTE
 
-# Longer than any rule's reach, and than a silence.
-_FINDINGS_LOOK_BACK = timedelta(days=32)
-_NO_TIME = timedelta(0)
+Changes = Mapping[str, Sequence[Period]]
+# Has a job done for these periods elsewhere, and calls the last argument every few seconds while it waits.
+Runner = Callable[[Tables, Site, Job, Sequence[Period], Callable[[], None]], None]
 
 
-def check_site(tables: Tables, site: Site) -> None:
-    formulas.check_catalog(site.catalog)
-    check_rules(tables, site, Period(ALL_TIME.start, ALL_TIME.start))
-
-
-def stated_users(samples: Samples) -> dict[str, float]:
-    """The figure given with `import --users`, by origin."""
-    return {
-        each.origin: each.options.users for each in list_imports(samples) if each.options.users is not None
-    }
-
-
-# It brings some tables up to date for these periods. The first stage returns the periods that it covered.
-Stage = Callable[["Deriver", Sequence[Period]], list[Period] | None]
-# Has a stage done. The stage reads its own rows as far back as the last argument says.
-Runner = Callable[["Deriver", Stage, Sequence[Period], timedelta], list[Period]]
-
-
-def in_this_process(
-    deriver: "Deriver", stage: Stage, periods: Sequence[Period], look_back: timedelta
-) -> list[Period]:
-    return stage(deriver, periods) or []
-
-
-@dataclass
 class Deriver:
-    tables: Tables
-    site: Site
-    ledger: Ledger
-    # Called with the share of the raw data that is done.
-    progress: Callable[[float], None] = lambda share: None
-    runner: Runner = in_this_process
-    # A stage changes no row outside this.
-    bounds: Period = ALL_TIME
+    """Its caller holds the jobs' lock. The ledger is saved after the tables, so a run that dies is done again."""
 
-    def derive(self, dirty: Sequence[Period], *, silent_until: datetime | None = None) -> None:
-        """`silent_until` says that no live data has come in up to that time, although it could have."""
-        clashes = clashing(self.ledger.qualified_names)
-        changed = self.runner(self, Deriver.from_samples, dirty, formulas.LOOK_BACK)
-        new = clashing(self.ledger.qualified_names) - clashes
-        if new and not self.site.config.analysis.keep_domains:
-            log.warning("%s share a short name, so each keeps its domain.", " and ".join(sorted(new)))
-            everything = [*dirty, *(file.period for file in self.tables.samples.files())]
-            return self.derive(everything, silent_until=silent_until)
-        self.runner(self, Deriver.sum_up_hours, changed, _NO_TIME)
-        self.runner(self, Deriver.judge, changed, _NO_TIME)
-        self._judge_pools(changed)
-        self._findings(changed, silent_until)
+    def __init__(self, tables: Tables, site: Site, ledger: Ledger) -> None:
+        self._tables, self._site, self.ledger = tables, site, ledger
 
-    def from_samples(self, dirty: Sequence[Period]) -> list[Period]:
-        samples = self.tables.samples
-        users = stated_users(samples)
-        work = [
-            (step, period)
-            for step in STEPS
-            for period in self._windows(
-                samples, self._affected(dirty, step.before, step.after, samples), MINUTE, step.shortest
+    def take_in(self, *, everything: bool = False, silent_until: datetime | None = None) -> None:
+        """Does the jobs for new live data, and puts all other changes on the backlog."""
+        ledger, current = self.ledger, self._sources()
+        before = ledger.model_copy(deep=True)
+        self._note_new_logic(everything)
+        gone = [period for path, period in ledger.files.items() if path not in current]
+        new = {path: current[path] for path in current.keys() - ledger.files.keys()}
+        live = [file for file in self._tables.samples.files() if file.path in new and _is_live(file.path)]
+        stored = [period for path, period in new.items() if not _is_live(path)]
+        self._put_off({SAMPLES: [*gone, *stored]})
+        if ledger != before:
+            # An import may be undone or replaced before a run that was interrupted is done again.
+            self.save()
+        self._take_live(live, silent_until)
+        ledger.files = current
+        if ledger != before:
+            self.save()
+
+    def take_in_recent(self) -> None:
+        """For use while past days are worked on elsewhere. Anything older is left for `take_in`."""
+        recent = now() - 6 * HOUR
+        files = [file for file in self._tables.samples.files() if file.period.start > recent]
+        if live := [file for file in files if _is_live(file.path) and file.path not in self.ledger.files]:
+            self._take_live(live, None)
+            self.ledger.files |= {file.path: file.period for file in live}
+            self.save()
+
+    def next_slice(self, runner: Runner | None, waiting: Callable[[], None]) -> bool:
+        """Does the newest window of the first job that has a backlog. False if none has."""
+        backlog = self.ledger.backlog
+        job = next((job for job in self._tables.jobs if job.name in backlog), None)
+        if job is None:
+            return False
+        past = Period(self.ledger.recomputable.start, floor(now(), DAY) - DAY)
+        if runner and job.by_day and past.start < past.end and (done := past.within(backlog[job.name])):
+            runner(self._tables, self._site, job, done, waiting)
+        else:
+            done = [Batcher(self._tables, job).next_window(backlog[job.name])]
+            for window in self.ledger.recomputable.within(done):
+                self._run(job, window, None)
+        # The next day may have been done first, from rows that have changed now.
+        end = done[-1].end
+        edges = [Period(end, end + job.look_back)] if job.look_back and end == floor(end, DAY) else []
+        backlog[job.name] = union([*without(backlog[job.name], done), *overlap(edges, self._held(job))])
+        self._put_off({output.name: done for output in job.outputs})
+        self.save()
+        return True
+
+    def save(self) -> None:
+        for name in [name for name, periods in self.ledger.backlog.items() if not periods]:
+            del self.ledger.backlog[name]
+        self.ledger.save(self._tables.samples.folder)
+
+    def redo_all(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            names = [*job.inputs, *(output.name for output in job.outputs)]
+            held = [file.period for name in names for file in self._tables[name].files()]
+            self._add(job, [*held, *self.ledger.files.values()])
+
+    def _note_new_logic(self, everything: bool) -> None:
+        ledger, keep_domains = self.ledger, self._site.config.analysis.keep_domains
+        # New data alone under another name would make each machine look silent.
+        everything |= ledger.keep_domains != keep_domains
+        newer = [job for job in self._tables.jobs if job.version > ledger.versions.get(job.name, 0)]
+        if everything or ledger.files:
+            self.redo_all(self._tables.jobs if everything else newer)
+        if everything and ledger.frozen_before is None:
+            ledger.qualified_names = set()
+        ledger.keep_domains = keep_domains
+        for name in ledger.backlog.keys() - {job.name for job in self._tables.jobs}:
+            del ledger.backlog[name]
+        ledger.versions |= {job.name: job.version for job in newer}
+
+    def _sources(self) -> dict[str, Period]:
+        """What is dirty when it comes or goes: the files of `samples`, and the losses of derived tables."""
+        samples = self._tables.samples
+        lost = [loss for loss in damage.losses(samples.folder) if loss.table != SAMPLES]
+        return {file.path: file.period for file in samples.files()} | {
+            loss.file.path: loss.period for loss in lost
+        }
+
+    def _take_live(self, files: Sequence[TableFile], silent_until: datetime | None) -> None:
+        dirty = self.ledger.recomputable.within(part for file in files for part in self._times_in(file))
+        fresh = self._at_once(dirty)
+        self._put_off({SAMPLES: without(dirty, fresh)})
+        changes = {SAMPLES: fresh}
+        for job in self._tables.jobs:
+            periods = self._reached(job, changes)
+            if silent_until and job.on_silence and not periods:
+                periods = [Period(silent_until, silent_until + MINUTE).aligned(job.cadence)]
+            for window in Batcher(self._tables, job).windows(periods):
+                self._run(job, window, silent_until)
+            for output in job.outputs:
+                changes[output.name] = union([*changes.get(output.name, []), *periods])
+
+    def _times_in(self, file: TableFile) -> list[Period]:
+        """A file of many days holds scattered samples, which change nothing in the time between them."""
+        if file.period.end - file.period.start <= DAY:
+            return [file.period]
+        times = pl.scan_parquet(self._tables.samples.fetch([file]), glob=False).select("time")
+        minutes = times.select(pl.col("time").dt.truncate("1m").unique()).collect()["time"]
+        return union(Period(minute, minute + MINUTE) for minute in minutes)
+
+    def _at_once(self, dirty: Sequence[Period]) -> list[Period]:
+        """The present, and of the rest the newest, for as long as that is no more than one window's work."""
+        present = now()
+        fresh = Period(present - _PRESENT, present + _PRESENT).within(dirty)
+        job = max(self._tables.jobs, key=lambda job: job.look_back)
+        batcher, room = Batcher(self._tables, job), 1.0
+        for period in sorted(without(dirty, fresh), key=lambda each: abs(present - each.end)):
+            # Each day also costs files, however few rows it has.
+            room -= batcher.parts(period.widened(NO_TIME, job.look_back))
+            room -= (1 + (period.end - period.start) / DAY) / 16
+            if room < 0:
+                break
+            fresh.append(period)
+        return union(fresh)
+
+    def _run(self, job: Job, window: Period, silent_until: datetime | None) -> None:
+        def invalidate(table: str, periods: Sequence[Period]) -> None:
+            self._put_off({table: periods})
+            self.save()
+
+        ledger = self.ledger
+        job.run(
+            Work(
+                job,
+                self._tables,
+                self._site,
+                window,
+                ledger.watermarks,
+                silent_until,
+                invalidate,
+                ledger.qualified_names,
             )
-        ]
-        for done, (step, period) in enumerate(work, start=1):
-            for name, rows in step.rows(
-                Window(self.tables, self.site, period, users, self._naming_for)
-            ).items():
-                table = getattr(self.tables, name)
-                derived.replace(table, period, with_kept_rows(table, period, rows))
-            self.progress(done / len(work))
-        return union(period for _, period in work)
-
-    def sum_up_hours(self, changed: Sequence[Period]) -> None:
-        tables = self.tables
-        for hours in self._windows(tables.host_minutes, changed, HOUR):
-            parts = (
-                host_hours(derived.read(tables.host_minutes, hours, where=machines), self.site)
-                for machines in shares_of_machines(tables.host_minutes, hours)
-            )
-            rows = pl.concat(derived.conformed(part, tables.host_hours.columns) for part in parts)
-            rows = with_presence(rows, derived.read(tables.host_minutes, hours, ["time"]))
-            derived.replace(tables.host_hours, hours, rows)
-            derived.replace(tables.pool_hours, hours, site_baselines.pool_hours(rows))
-
-    def judge(self, changed: Sequence[Period]) -> None:
-        for name in rules.PACES:
-            if name != "site_baselines":
-                self._apply_rules(name, changed)
-        self._contacts(changed)
-
-    def _judge_pools(self, changed: Sequence[Period]) -> None:
-        tables, reach = self.tables, site_baselines.REFERENCE + DAY
-        judged = self._affected(changed, _NO_TIME, reach, tables.pool_hours)
-        for hours in self._windows(tables.pool_hours, judged, HOUR):
-            pools = derived.read(tables.pool_hours, hours.widened(reach, _NO_TIME))
-            derived.replace(tables.site_baselines, hours, site_baselines.site_baselines(pools, hours))
-        self._apply_rules("site_baselines", judged)
-
-    def _naming_for(self, spellings: Iterable[str]) -> Naming:
-        self.ledger.qualified_names |= qualified(spellings)
-        return Naming(self.site.config.analysis.keep_domains, clashing(self.ledger.qualified_names))
-
-    def _apply_rules(self, name: str, changed: Sequence[Period]) -> None:
-        chosen = [rule for rule in self.site.rules.values() if rule.table == name]
-        back, ahead = (max([_NO_TIME, *(rules.reach(rule)[side] for rule in chosen)]) for side in (0, 1))
-        table: Table = getattr(self.tables, name)
-        for period in self._windows(table, self._affected(changed, ahead, back, table), HOUR):
-            read, columns, parts = period.widened(back, ahead), self.tables.finding_parts.columns, []
-            # The other tables are small, and have rules that judge a pool.
-            for machines in shares_of_machines(table, read) if name.endswith("_minutes") else [True]:
-                inputs = read_inputs(name, chosen, self.tables, self.site, read, machines)
-                parts += [
-                    derived.conformed(rules.finding_parts(rule, readings_for(rule, inputs)), columns)
-                    for rule in (chosen if inputs.height else [])
-                ]
-            rows = pl.concat(parts) if parts else pl.DataFrame()
-            derived.replace(self.tables.finding_parts, period, rows, only=pl.col("rule_table") == name)
-
-    def _contacts(self, changed: Sequence[Period]) -> None:
-        rule, table = self.site.silence, self.tables.host_minutes
-        margin = silence.allowed_gap(rule) + 5 * MINUTE
-        for period in self._windows(table, self._affected(changed, margin, margin, table), MINUTE):
-            minutes = derived.read(table, period.widened(margin, margin), silence.CONTACT_COLUMNS)
-            derived.replace(self.tables.contacts, period, silence.contacts(minutes, rule))
-
-    def _findings(self, changed: Sequence[Period], silent_until: datetime | None) -> None:
-        """Regroups the incidents that reach into recent time. Older ones cannot have changed."""
-        tables = self.tables
-        is_live = pl.col("live_agent") | pl.col("live_vsphere")
-        newest_live = _newest(tables.host_minutes, is_live) if tables.contacts.files() else None
-        newest = max(
-            filter(None, (_newest(tables.host_minutes), _newest(tables.timings), silent_until)), default=None
         )
-        frontiers = [each for each in (newest_live, newest) if each]
-        starts = [*(period.start for period in changed), *frontiers, *self.ledger.frontiers]
-        if not starts:
-            return
-        expired = retention.cutoff(self.site.config.retention.derived_days)
-        cut = max(min(starts) - _FINDINGS_LOOK_BACK, expired)
-        reaches = pl.col("incident_until") >= cut
-        period = Period(start_of_lasting(tables.incidents, cut), ALL_TIME.end)
-        parts = derived.read(tables.finding_parts, period)
-        if newest_live:
-            edges = derived.read(tables.contacts, period.widened(MINUTE, _NO_TIME))
-            silent = silence.silences(edges, self.site.silence, silent_until or newest_live)
-            parts = pl.concat([parts, derived.conformed(silent, tables.finding_parts.columns)])
-        # Of those that ended before `cut`, the others are settled, and `period` may have cut off their start.
-        members = derived.read(tables.findings, Period(period.start, cut), FINDING_KEY, where=reaches)
-        found = findings(parts, newest or now())
-        recent = pl.col("last_seen_at") >= cut
-        earlier = found.filter(~recent).join(members, on=FINDING_KEY, how="semi", nulls_equal=True)
-        grouped = group_findings(pl.concat([earlier, found.filter(recent)]), self.site.rules)
-        # Incidents go last, since they say where the next run has to start reading.
-        for table, rows in zip((tables.findings, tables.incidents), grouped, strict=True):
-            derived.replace(
-                table, period, derived.conformed(rows, table.columns).filter(reaches), only=reaches
-            )
-        self.ledger.frontiers = frontiers
-        if newest_live != self.ledger.newest_live:
-            self.ledger.newest_live, self.ledger.newest_live_seen_at = newest_live, now()
 
-    def _affected(
-        self, changed: Sequence[Period], before: timedelta, after: timedelta, table: Table
-    ) -> list[Period]:
-        """`changed`, and the times near it at which `table` has rows."""
-        held = [file.period for file in table.files()]
-        near = [part for period in changed for part in period.widened(before, after).within(held)]
-        return union([*changed, *near])
+    def _put_off(self, changes: Changes) -> None:
+        # Live rows that are made before the backlog gets there may look back on it too.
+        coming = [Period(now(), now() + HOUR)]
+        for job in self._tables.jobs:
+            self._add(job, self._reached(job, changes, coming))
 
-    @cached_property
-    def _batcher(self) -> Batcher:
-        return Batcher(self.site.catalog)
+    def _add(self, job: Job, periods: Sequence[Period]) -> None:
+        if periods := self.ledger.recomputable.within(each.aligned(job.cadence) for each in periods):
+            self.ledger.backlog[job.name] = union([*self.ledger.backlog.get(job.name, []), *periods])
 
-    def _windows(
-        self, table: Table, periods: Sequence[Period], step: timedelta, shortest: timedelta = _NO_TIME
-    ) -> Iterator[Period]:
-        """`periods` in whole steps, less frozen time, in pieces whose rows of `table` fit in memory."""
-        periods = self.bounds.within(
-            self.ledger.recomputable.within(period.aligned(step) for period in periods)
+    def _reached(self, job: Job, changes: Changes, coming: Sequence[Period] = ()) -> list[Period]:
+        """The changed periods, and the times near them at which the job has input. Frozen time changes nothing."""
+        recomputable, periods, near = self.ledger.recomputable, [], []
+        for table, reach in job.inputs.items():
+            changed = recomputable.within(changes.get(table, []))
+            periods += changed
+            near += [each.widened(reach.before, reach.after + job.look_back) for each in changed]
+        if not periods:
+            return []
+        periods += overlap(union(near), union([*self._held(job), *coming]))
+        return recomputable.within(each.aligned(job.cadence) for each in periods)
+
+    def _held(self, job: Job) -> list[Period]:
+        return union(
+            file.period.aligned(job.cadence) for name in job.inputs for file in self._tables[name].files()
         )
-        return self._batcher.pieces(table, periods, step, max(step, shortest))
 
 
-def _newest(table: Table, where: pl.Expr | bool = True) -> datetime | None:
-    """The end of the last minute with a row. An agent whose clock is ahead does not move it past the present."""
-    past = Period(ALL_TIME.start, now() + MINUTE)
-    for file in reversed(table.files_in(past)):
-        times = derived.read(table, file.period.within([past])[0], ["time"], where=where)["time"]
-        if isinstance(last := times.max(), datetime):
-            return floor(last, MINUTE) + MINUTE
-    return None
+def _is_live(path: str) -> bool:
+    return path.startswith(f"{LIVE}/")

@@ -19,18 +19,16 @@ RETENTION = "retention"
 class Ledger(BaseModel):
     # The files of `samples` that the derived tables reflect.
     files: dict[str, Period] = {}
-    # What a run that has not ended set out to derive, and no list of files would show as dirty again.
-    unfinished: list[Period] = []
+    # What each job has yet to do, in order of time.
+    backlog: dict[str, list[Period]] = {}
+    # The version of each job that its tables reflect, once its backlog is done.
+    versions: dict[str, int] = {}
     # Raw data before this is gone, so what was derived from it must not change.
     frozen_before: datetime | None = None
     # How the derived tables name machines.
     qualified_names: set[str] = set()
     keep_domains: bool = False
-    # What the newest data was when findings were last judged as lasting or ended.
-    frontiers: list[datetime] = []
-    # The end of the newest minute with live counters, and when the jobs first saw it.
-    newest_live: datetime | None = None
-    newest_live_seen_at: datetime | None = None
+    watermarks: dict[str, datetime] = {}
     # The data folder that derived last, and the `Site.digest` that it used.
     derived_by: str | None = None
     site_digest: str | None = None

@@ -1,4 +1,4 @@
-"""Has the stages of `Deriver` done as Ray tasks, one for each day. Only this needs the `ray` extra.
+"""Has a job done as Ray tasks, one for each day. Only this needs the `ray` extra.
 
 A task works on drafts of the tables, and stores files that no commit names. So it can die or run twice.
 The process that holds the jobs' lock commits what the tasks return.
@@ -7,10 +7,9 @@ The process that holds the jobs' lock commits what the tasks return.
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
@@ -20,13 +19,15 @@ from ray.exceptions import RayError, RayTaskError
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import Site
-from vdiscope.engine.derive import Deriver, Runner, Stage
-from vdiscope.engine.ledger import Ledger
+from vdiscope.engine.batching import Batcher
+from vdiscope.engine.derive import Runner
+from vdiscope.engine.tables import Tables
 from vdiscope.errors import VdiscopeError
-from vdiscope.periods import ALL_TIME, DAY, Period, floor, union
+from vdiscope.periods import DAY, Period, floor, overlap
+from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Work
 from vdiscope.store.table import TableFile
-from vdiscope.store.tables import Tables
 
+_WAIT_SECONDS = 1
 FilesByTable = dict[str, list[TableFile]]
 
 
@@ -38,20 +39,16 @@ class _Order:
     folder: DataFolder
     store_url: str | None
     site: Site
-    ledger: Ledger
     files: FilesByTable
-    stage: Stage
+    job: str
     periods: Sequence[Period]
-    look_back: timedelta
 
 
 @dataclass(frozen=True)
 class _Outcome:
     days: Period
-    # All the files that each derived table is to have in `days`.
+    # All the files that each of the job's tables is to have in `days`.
     files: FilesByTable
-    covered: list[Period]
-    qualified_names: set[str]
 
 
 @contextmanager
@@ -67,38 +64,22 @@ def cluster(address: str) -> Iterator[Runner]:
         ray.shutdown()
 
 
-def _run(deriver: Deriver, stage: Stage, periods: Sequence[Period], look_back: timedelta) -> list[Period]:
-    tables, ledger = deriver.tables, deriver.ledger
+def _run(
+    tables: Tables, site: Site, job: Job, periods: Sequence[Period], waiting: Callable[[], None]
+) -> None:
     folder = tables.samples.folder
-    files = {table.name: table.files() for table in (tables.samples, *tables.derived)}
-    order = ray.put(
-        _Order(
-            version("vdiscope"),
-            folder,
-            folder.store_url,
-            deriver.site,
-            ledger,
-            files,
-            stage,
-            periods,
-            look_back,
-        )
-    )
-    task, partitions = ray.remote(_work), _partitions(files[tables.samples.name])
-    running = [task.remote(order, days) for days in partitions]
-    covered = []
+    files = {name: table.files() for name, table in tables.items()}
+    order = ray.put(_Order(version("vdiscope"), folder, folder.store_url, site, files, job.name, periods))
+    task = ray.remote(_work)
+    running = [task.remote(order, days) for days in reversed(_partitions(files[SAMPLES], periods))]
     while running:
-        (finished,), running = ray.wait(running)
-        outcome = _outcome_of(finished)
-        for table in tables.derived:
-            old, new = set(table.files_in(outcome.days)), set(outcome.files[table.name])
-            if old != new:
-                table.record(list(new - old), list(old - new))
-        ledger.qualified_names |= outcome.qualified_names
-        covered += outcome.covered
-        if stage is Deriver.from_samples:
-            deriver.progress(1 - len(running) / len(partitions))
-    return union(covered)
+        finished, running = ray.wait(running, timeout=_WAIT_SECONDS)
+        for outcome in map(_outcome_of, finished):
+            for name, made in outcome.files.items():
+                old, new = set(tables[name].files_in(outcome.days)), set(made)
+                if old != new:
+                    tables[name].record(list(new - old), list(old - new))
+        waiting()
 
 
 def _outcome_of(finished: "ray.ObjectRef[_Outcome]") -> _Outcome:
@@ -110,10 +91,12 @@ def _outcome_of(finished: "ray.ObjectRef[_Outcome]") -> _Outcome:
         raise VdiscopeError(f"Ray gave up on a task. Run the command again. {error}") from None
 
 
-def _partitions(samples: Sequence[TableFile]) -> list[Period]:
-    """All of time, cut at midnights. No file of a derived table crosses one, so tasks share none."""
-    days = sorted({floor(file.period.start, DAY) for file in samples})
-    return [Period(*edges) for edges in pairwise([ALL_TIME.start, *days[1:], ALL_TIME.end])]
+def _partitions(samples: Sequence[TableFile], periods: Sequence[Period]) -> list[Period]:
+    """The days of `periods`, cut at midnights. No file of a derived table crosses one, so tasks share none."""
+    whole = Period(periods[0].start, periods[-1].end).aligned(DAY)
+    days = {floor(file.period.start, DAY) for file in samples if whole.start < file.period.start < whole.end}
+    parts = (Period(*edges) for edges in pairwise(sorted({whole.start, *days, whole.end})))
+    return [part for part in parts if overlap([part], periods)]
 
 
 def _work(order: _Order, days: Period) -> _Outcome:
@@ -125,11 +108,13 @@ def _work(order: _Order, days: Period) -> _Outcome:
         )
     with tempfile.TemporaryDirectory(prefix="vdiscope-") as scratch:
         folder = DataFolder.with_store(Path(scratch), order.store_url) if order.store_url else order.folder
-        tables = Tables(folder, order.site.catalog)
-        for table in (tables.samples, *tables.derived):
-            table.pin(order.files[table.name])
+        tables = Tables(folder, order.site)
+        for name, table in tables.items():
+            table.pin(order.files[name])
+        job = next(each for each in tables.jobs if each.name == order.job)
         # The rows just before `days` are another task's. They are worked out here too, and then left out.
-        bounds = days.widened(order.look_back, timedelta(0))
-        covered = order.stage(Deriver(tables, order.site, order.ledger, bounds=bounds), order.periods)
-        files = {table.name: table.files_in(days) for table in tables.derived}
-    return _Outcome(days, files, days.within(covered or []), order.ledger.qualified_names)
+        for window in Batcher(tables, job).windows(
+            days.widened(job.look_back, NO_TIME).within(order.periods)
+        ):
+            job.run(Work(job, tables, order.site, window))
+        return _Outcome(days, {each.name: tables[each.name].files_in(days) for each in job.outputs})

@@ -13,13 +13,12 @@ from vdiscope.config.settings import load_config
 from vdiscope.definitions.inventory import read_inventory
 from vdiscope.definitions.names import clashing, is_nameless
 from vdiscope.definitions.site import load_site
-from vdiscope.engine import retention
 from vdiscope.engine.cycle import Jobs
 from vdiscope.engine.ledger import Ledger
 from vdiscope.errors import VdiscopeError
 from vdiscope.ingest import staging
 from vdiscope.ingest.staging import OtherFileError, Staged
-from vdiscope.periods import union
+from vdiscope.periods import cutoff
 from vdiscope.store import imports
 from vdiscope.store.imports import Import, ImportOptions
 from vdiscope.store.owner import jobs_lock
@@ -51,7 +50,7 @@ def import_file(
             samples, path, sha256, options, Path(scratch), lambda done: progress(done / size)
         )
         with jobs_lock(folder):
-            expired = retention.cutoff(load_config(folder).retention.raw_days)
+            expired = cutoff(load_config(folder).retention.raw_days)
             oldest = max(expired, Ledger.load(folder).recomputable.start)
             if any(file.period.start < oldest for file in staged.files):
                 raise VdiscopeError(
@@ -102,7 +101,8 @@ def undo_import(folder: DataFolder, path: Path, *, by_name: bool = True) -> Impo
             texts = labels.unique().unpivot().collect()["value"].str.to_lowercase()
             if own := {name for name in clashes if texts.str.contains(name, literal=True).any()}:
                 ledger.qualified_names -= own
-                _mark_all_dirty(samples, ledger)
+                ledger.save(folder)
+                Jobs(folder).redo_all()
         imports.withdraw(samples, found[0])
     frozen, thinned = ledger.frozen_before, sum(file.rows for file in files) < (found[0].rows or 0)
     if frozen and (thinned or files[0].period.start < frozen):
@@ -119,12 +119,6 @@ def add_inventory(folder: DataFolder, path: Path, progress: Callable[[float], No
         site = load_site(folder)
         merged = site.inventory.updated(read_inventory(path, site.baselines))
         if merged != site.inventory:
-            _mark_all_dirty(Samples(folder), Ledger.load(folder))
+            Jobs(folder).redo_all()
             durable.write_text(folder.inventory_file, merged.to_csv())
-            Jobs(folder).derive(progress=progress)
-
-
-def _mark_all_dirty(samples: Samples, ledger: Ledger) -> None:
-    """Saved before the change that needs it, so that the next run finishes what an interrupted one began."""
-    ledger.unfinished = union([*ledger.unfinished, *(file.period for file in samples.files())])
-    ledger.save(samples.folder)
+    Jobs(folder).derive(progress=progress)

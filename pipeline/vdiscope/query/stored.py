@@ -8,12 +8,13 @@ from datetime import timedelta
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.baselines import CONDITIONS
 from vdiscope.definitions.site import Site
+from vdiscope.engine.tables import Tables
 from vdiscope.periods import EPOCH
 from vdiscope.store import damage
+from vdiscope.store.declaration import columns
 from vdiscope.store.imports import list_imports
 from vdiscope.store.samples import Samples, origin_of
 from vdiscope.store.table import SQL_TYPES, Columns, Table, TableFile, sql_text
-from vdiscope.store.tables import Tables, columns
 
 # Every file of a scan is opened, at about 0.2 ms each, to see whether the query needs it.
 _FEW_FILES = 30
@@ -24,7 +25,7 @@ class Stored:
     """A view that holds a list of files is written anew only after a commit to its table."""
 
     def __init__(self, folder: DataFolder, site: Site) -> None:
-        self._tables = Tables(folder, site.catalog)
+        self._tables = Tables(folder, site)
         self._statements = _creating(_site_queries(site))
         self._listed: dict[str, list[TableFile]] = {}
 

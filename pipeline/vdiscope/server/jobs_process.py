@@ -46,7 +46,10 @@ def run(folder: DataFolder, address: str, stop: threading.Event, ready: Callable
                 "The configuration changed. It applies to new data; `vdiscope rebuild` applies it to history."
             )
         with _attempt("derive figures"):
-            jobs.derive(silent_until=_silent_until(jobs, started_at))
+            jobs.derive(
+                silent_until=_silent_until(jobs, started_at),
+                seconds=jobs.site.config.server.job_seconds * 0.8,
+            )
             derived_at = began_at
         with _attempt("compact"):
             jobs.compact()
@@ -102,7 +105,10 @@ def _note_health(jobs: Jobs, derived_at: datetime, cycle_seconds: float) -> None
 
 def _silent_until(jobs: Jobs, started_at: datetime) -> datetime | None:
     """The present, if no newer counters have come in for a while. Then no data shows who fell silent."""
-    rule, heard_at = jobs.site.rules.get("silence"), Ledger.load(jobs.folder).newest_live_seen_at
+    rule, heard_at = (
+        jobs.site.rules.get("silence"),
+        Ledger.load(jobs.folder).watermarks.get("newest_live_seen_at"),
+    )
     if rule and heard_at and now() - max(started_at, heard_at) > allowed_gap(rule):
         return floor(now(), MINUTE)
     return None

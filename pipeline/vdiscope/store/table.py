@@ -3,10 +3,11 @@
 import json
 import random
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -227,6 +228,16 @@ class Table:
             self._log.sync(delta)
             return self._writable()
         return delta
+
+
+def estimated_rows(
+    table: Table, period: Period, rows: Callable[[TableFile], int] = attrgetter("rows")
+) -> float:
+    return sum(
+        rows(file) * ((part.end - part.start) / (file.period.end - file.period.start))
+        for file in table.files_in(period)
+        for part in file.period.within([period])
+    )
 
 
 def stored_tables(folder: DataFolder) -> list[Table]:
