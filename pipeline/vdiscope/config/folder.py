@@ -1,5 +1,6 @@
 """Where everything is in a data folder."""
 
+import copy
 import platform
 import stat
 import zlib
@@ -46,6 +47,16 @@ class DataFolder:
         folder = cls(root.resolve())
         vars(folder)["store_url"] = url
         return folder
+
+    def with_site_files_from(self, path: Path) -> "DataFolder":
+        folder = copy.copy(self)
+        vars(folder)["site_root"] = path
+        return folder
+
+    @cached_property
+    def site_root(self) -> Path:
+        """Where the settings, the inventory and the site's own definitions are read from."""
+        return self.root
 
     @cached_property
     def store_url(self) -> str | None:
@@ -112,11 +123,11 @@ class DataFolder:
 
     @property
     def config_file(self) -> Path:
-        return self.root / "vdiscope.toml"
+        return self.site_root / "vdiscope.toml"
 
     @property
     def inventory_file(self) -> Path:
-        return self.root / "inventory.csv"
+        return self.site_root / "inventory.csv"
 
     @property
     def demo_marker(self) -> Path:

@@ -18,7 +18,7 @@ def files_of(root: Path, kind: str) -> list[Path]:
 
 def entries(folder: DataFolder, kind: str) -> Iterator[tuple[str, dict[str, Any], Place]]:
     """Each top-level table of `KIND.toml` and `KIND/*.toml`, with its name and place."""
-    for root in (PACKAGED, folder.root):
+    for root in (PACKAGED, folder.site_root):
         for path in files_of(root, kind):
             for name, content in read_toml(path).items():
                 place = Place(path, (name,))

@@ -67,13 +67,13 @@ def load_site(folder: DataFolder) -> Site:
         load_events(folder),
         read_inventory(path, baselines) if path.exists() else Inventory(),
         hashlib.sha256(json.dumps([own, config.analysis.model_dump()], sort_keys=True).encode()).hexdigest(),
-        any(files_of(folder.root, kind) for kind in KINDS),
+        any(files_of(folder.site_root, kind) for kind in KINDS),
     )
 
 
 def site_files(folder: DataFolder) -> list[Path]:
     """The files in the data folder that `load_site` reads."""
-    own = [path for kind in KINDS for path in files_of(folder.root, kind)]
+    own = [path for kind in KINDS for path in files_of(folder.site_root, kind)]
     return [path for path in (folder.config_file, folder.inventory_file, *own) if path.exists()]
 
 

@@ -1,10 +1,11 @@
 """One round of the jobs. Whoever holds `jobs_lock` may derive, compact and delete."""
 
 import errno
+import itertools
 import math
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -16,7 +17,7 @@ from vdiscope.definitions.site import Site, load_site
 from vdiscope.detect.jobs import check_rules_of
 from vdiscope.engine import retention
 from vdiscope.engine.derive import Deriver, Runner
-from vdiscope.engine.ledger import Ledger
+from vdiscope.engine.ledger import Backlog, Ledger
 from vdiscope.engine.tables import Tables
 from vdiscope.errors import VdiscopeError
 from vdiscope.model.formulas import check_catalog
@@ -26,11 +27,13 @@ from vdiscope.store.compaction import compact
 from vdiscope.store.declaration import SAMPLES
 from vdiscope.store.imports import SCRATCH_PREFIX
 from vdiscope.store.owner import jobs_lock
+from vdiscope.supervision import beat
 
 # What reading a damaged file can end in.
 _UNREADABLE = (InputError, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 # Long enough for whoever waits for the jobs' lock to get it.
 _PAUSE_SECONDS = 0.3
+_SECONDS_BETWEEN_PAUSES = 10
 _Result = TypeVar("_Result")
 
 
@@ -70,8 +73,8 @@ class Jobs:
         """
         if everything and not self._storage.shared:
             list(damage.scrub(self._all))
-        cycle, began = self.site.config.server.job_seconds / 2, time.monotonic()
-        due = paused = began + cycle
+        cycle, began = self.site.config.server.job_seconds, time.monotonic()
+        due, paused = began + cycle, began
 
         def take_in() -> Ledger:
             deriver = self._deriver()
@@ -82,7 +85,7 @@ class Jobs:
             deriver = self._deriver()
             if is_due():
                 deriver.take_in()
-            deriver.next_slice(runner, lambda: deriver.take_in_recent() if is_due() else None)
+            deriver.next_slice(next(slices), runner, lambda: deriver.take_in_recent() if is_due() else None)
             return deriver.ledger
 
         def is_due() -> bool:
@@ -91,17 +94,18 @@ class Jobs:
                 due = time.monotonic() + cycle
             return passed
 
-        ledger = self._despite_damage(take_in)
-        whole = left = self._raw_backlog(ledger)
-        while ledger.backlog and time.monotonic() - began < seconds:
-            ledger = self._despite_damage(one_slice)
-            if self._raw_backlog(ledger) < left:
-                left = self._raw_backlog(ledger)
+        backlogs = self._despite_damage(take_in).backlogs
+        owed, slices = {each.number for each in backlogs}, itertools.count()
+        whole = left = self._raw_seconds(backlogs)
+        while backlogs and time.monotonic() - began < seconds:
+            backlogs = [each for each in self._despite_damage(one_slice).backlogs if each.number in owed]
+            if self._raw_seconds(backlogs) < left:
+                left = self._raw_seconds(backlogs)
                 progress(1 - left / whole)
-            if ledger.backlog and time.monotonic() >= paused:
+            if backlogs and time.monotonic() - paused > _SECONDS_BETWEEN_PAUSES:
                 time.sleep(_PAUSE_SECONDS)
-                paused = time.monotonic() + cycle
-        return bool(ledger.backlog)
+                paused = time.monotonic()
+        return bool(backlogs)
 
     def redo_all(self) -> None:
         """Puts all history on the backlog. Call it before the change that needs it, so that no crash loses that."""
@@ -173,16 +177,16 @@ class Jobs:
     def _deriver(self) -> Deriver:
         return Deriver(self.tables, self.site, self.own_ledger())
 
-    def _raw_backlog(self, ledger: Ledger) -> float:
-        """In seconds of samples, since reading those takes most of the time."""
+    def _raw_seconds(self, backlogs: Sequence[Backlog]) -> float:
+        """Of the samples that are yet to be read, which takes most of the time."""
         jobs = [job.name for job in self.tables.jobs if SAMPLES in job.inputs]
-        return sum(
-            (each.end - each.start).total_seconds() for job in jobs for each in ledger.backlog.get(job, [])
-        )
+        periods = (each for backlog in backlogs for job in jobs for each in backlog.periods.get(job, []))
+        return sum((each.end - each.start).total_seconds() for each in periods)
 
     def _compact(self, settle: bool) -> None:
         ledger = Ledger.load(self.folder)
         for inputs, merged in compact(self.tables.samples, now(), settle=settle):
+            beat()
             # A merge changes no value. An input that was still dirty stays so, as a file that has gone.
             for file in inputs:
                 if ledger.files.pop(file.path, None) is None:
@@ -194,6 +198,7 @@ class Jobs:
         # Deleting comes first: it alone works on a full disk, and makes room for the rest.
         awaited = {loss.file.path for loss in damage.losses(self.folder)}
         for table in self._all:
+            beat()
             table.vacuum(spare=awaited)
         for scratch in self.folder.state.glob(f"{SCRATCH_PREFIX}*"):
             # Left by an import that was killed.
@@ -208,4 +213,5 @@ class Jobs:
         if kept.derived_days:
             retention.drop_derived(self.tables, cutoff(kept.derived_days))
         for table in self.tables.derived:
+            beat()
             derived.merge_settled(table, now())

@@ -7,13 +7,26 @@ import polars as pl
 
 from vdiscope.definitions.site import Site
 from vdiscope.engine.batching import Batcher
-from vdiscope.engine.ledger import Ledger
+from vdiscope.engine.ledger import Backlog, Ledger
 from vdiscope.engine.tables import Tables
-from vdiscope.periods import DAY, HOUR, MINUTE, Period, floor, now, overlap, union, without
+from vdiscope.periods import (
+    ALL_TIME,
+    DAY,
+    HOUR,
+    MINUTE,
+    Period,
+    floor,
+    now,
+    overlap,
+    to_micros,
+    union,
+    without,
+)
 from vdiscope.store import damage
 from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Work
 from vdiscope.store.samples import LIVE
 from vdiscope.store.table import TableFile
+from vdiscope.supervision import beat
 
 # Data this close to the present is never put off, however much of it there is.
 _PRESENT = 5 * MINUTE
@@ -56,37 +69,40 @@ class Deriver:
             self.ledger.files |= {file.path: file.period for file in live}
             self.save()
 
-    def next_slice(self, runner: Runner | None, waiting: Callable[[], None]) -> bool:
-        """Does the newest window of the first job that has a backlog. False if none has."""
-        backlog = self.ledger.backlog
-        job = next((job for job in self._tables.jobs if job.name in backlog), None)
-        if job is None:
-            return False
-        past = Period(self.ledger.recomputable.start, floor(now(), DAY) - DAY)
-        if runner and job.by_day and past.start < past.end and (done := past.within(backlog[job.name])):
+    def next_slice(self, count: int, runner: Runner | None, waiting: Callable[[], None]) -> None:
+        """Does the newest window of a backlog's first job. The two oldest backlogs alternate, as `count` goes up."""
+        if not (oldest := self.ledger.backlogs[:2]):
+            return
+        backlog = oldest[count % len(oldest)]
+        backlog.begun = True
+        job = next(job for job in self._tables.jobs if job.name in backlog.periods)
+        left = backlog.periods[job.name]
+        past = Period(ALL_TIME.start, floor(now(), DAY) - DAY)
+        if runner and job.by_day and (done := past.within(left)):
             runner(self._tables, self._site, job, done, waiting)
         else:
-            done = [Batcher(self._tables, job).next_window(backlog[job.name])]
+            done = [Batcher(self._tables, job).next_window(left)]
             for window in self.ledger.recomputable.within(done):
-                self._run(job, window, None)
+                self._run(job, window, None, backlog)
+        backlog.periods[job.name] = without(backlog.periods[job.name], done)
         # The next day may have been done first, from rows that have changed now.
-        end = done[-1].end
-        edges = [Period(end, end + job.look_back)] if job.look_back and end == floor(end, DAY) else []
-        backlog[job.name] = union([*without(backlog[job.name], done), *overlap(edges, self._held(job))])
-        self._put_off({output.name: done for output in job.outputs})
+        if job.look_back and (end := done[-1].end) == floor(end, DAY):
+            self._add(job, Period(end, end + job.look_back).within(self._held(job)), backlog)
+        self._put_off({output.name: done for output in job.outputs}, backlog)
         self.save()
-        return True
 
     def save(self) -> None:
-        for name in [name for name, periods in self.ledger.backlog.items() if not periods]:
-            del self.ledger.backlog[name]
+        known = {job.name for job in self._tables.jobs}
+        for backlog in self.ledger.backlogs:
+            backlog.periods = {name: left for name, left in backlog.periods.items() if left and name in known}
+        self.ledger.backlogs = [backlog for backlog in self.ledger.backlogs if backlog.periods]
         self.ledger.save(self._tables.samples.folder)
 
     def redo_all(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
             names = [*job.inputs, *(output.name for output in job.outputs)]
             held = [file.period for name in names for file in self._tables[name].files()]
-            self._add(job, [*held, *self.ledger.files.values()])
+            self._add(job, [*held, *self.ledger.files.values()], None)
 
     def _note_new_logic(self, everything: bool) -> None:
         ledger, keep_domains = self.ledger, self._site.config.analysis.keep_domains
@@ -98,8 +114,6 @@ class Deriver:
         if everything and ledger.frozen_before is None:
             ledger.qualified_names = set()
         ledger.keep_domains = keep_domains
-        for name in ledger.backlog.keys() - {job.name for job in self._tables.jobs}:
-            del ledger.backlog[name]
         ledger.versions |= {job.name: job.version for job in newer}
 
     def _sources(self) -> dict[str, Period]:
@@ -147,12 +161,15 @@ class Deriver:
             fresh.append(period)
         return union(fresh)
 
-    def _run(self, job: Job, window: Period, silent_until: datetime | None) -> None:
+    def _run(
+        self, job: Job, window: Period, silent_until: datetime | None, backlog: Backlog | None = None
+    ) -> None:
         def invalidate(table: str, periods: Sequence[Period]) -> None:
-            self._put_off({table: periods})
-            self.save()
+            self._put_off({table: periods}, backlog)
+            self.ledger.save(self._tables.samples.folder)
 
         ledger = self.ledger
+        beat()
         job.run(
             Work(
                 job,
@@ -166,15 +183,21 @@ class Deriver:
             )
         )
 
-    def _put_off(self, changes: Changes) -> None:
+    def _put_off(self, changes: Changes, backlog: Backlog | None = None) -> None:
         # Live rows that are made before the backlog gets there may look back on it too.
         coming = [Period(now(), now() + HOUR)]
         for job in self._tables.jobs:
-            self._add(job, self._reached(job, changes, coming))
+            self._add(job, self._reached(job, changes, coming), backlog)
 
-    def _add(self, job: Job, periods: Sequence[Period]) -> None:
-        if periods := self.ledger.recomputable.within(each.aligned(job.cadence) for each in periods):
-            self.ledger.backlog[job.name] = union([*self.ledger.backlog.get(job.name, []), *periods])
+    def _add(self, job: Job, periods: Sequence[Period], backlog: Backlog | None) -> None:
+        """Without `backlog`, they go on one that is not begun."""
+        if not (periods := self.ledger.recomputable.within(each.aligned(job.cadence) for each in periods)):
+            return
+        backlogs = self.ledger.backlogs
+        if backlog is None and (not backlogs or backlogs[-1].begun):
+            backlogs.append(Backlog(number=to_micros(now())))
+        left = (backlog or backlogs[-1]).periods
+        left[job.name] = union([*left.get(job.name, []), *periods])
 
     def _reached(self, job: Job, changes: Changes, coming: Sequence[Period] = ()) -> list[Period]:
         """The changed periods, and the times near them at which the job has input. Frozen time changes nothing."""

@@ -16,12 +16,21 @@ log = logging.getLogger(__name__)
 RETENTION = "retention"
 
 
+class Backlog(BaseModel):
+    """Work that was put off together. Nothing joins it once it is begun, so it ends whatever comes in meanwhile."""
+
+    number: int
+    begun: bool = False
+    # What each job has yet to do, in order of time.
+    periods: dict[str, list[Period]] = {}
+
+
 class Ledger(BaseModel):
     # The files of `samples` that the derived tables reflect.
     files: dict[str, Period] = {}
-    # What each job has yet to do, in order of time.
-    backlog: dict[str, list[Period]] = {}
-    # The version of each job that its tables reflect, once its backlog is done.
+    # Oldest first.
+    backlogs: list[Backlog] = []
+    # The version of each job that its tables reflect, once the backlogs are done.
     versions: dict[str, int] = {}
     # Raw data before this is gone, so what was derived from it must not change.
     frozen_before: datetime | None = None

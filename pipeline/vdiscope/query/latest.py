@@ -14,7 +14,7 @@ class Latest:
 
     def __init__(self, folder: DataFolder) -> None:
         self._lock = threading.Lock()
-        self._views = Watched(folder, _views)
+        self._views = Watched(folder, _views, "query")
 
     def statements(self) -> Mapping[str, str]:
         """What defines the views now, in order, under names that stay the same."""

@@ -23,7 +23,9 @@ from vdiscope.store.table import Table, stored_tables
 
 _DRAFT = "unfinished"
 _LOG = "_delta_log"
-_PASSING_STATE = shutil.ignore_patterns("*.lock", "status-*", "outbox-*", ".draft-*", f"{SCRATCH_PREFIX}*")
+_PASSING_STATE = shutil.ignore_patterns(
+    "*.lock", "status-*", "outbox-*", "reserve", ".draft-*", f"{SCRATCH_PREFIX}*"
+)
 
 
 def back_up(folder: DataFolder, target: Path) -> int:

@@ -19,6 +19,7 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.periods import Period, now
 from vdiscope.store.opening import storage_of
 from vdiscope.store.table import Table, TableFile
+from vdiscope.supervision import beat
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ def scrub(tables: Sequence[Table]) -> Iterator[bool]:
     listed = [(table, file) for table in tables for file in table.files()]
     for table, file in sorted(listed, key=lambda each: each[1].written_at, reverse=True):
         for cause in _inside(table, file):
+            beat()
             yield bool(cause) and _set_aside(table, file, cause)
 
 

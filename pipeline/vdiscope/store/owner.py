@@ -1,10 +1,11 @@
 """One process at a time may derive, compact, import and delete."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from vdiscope import supervision
 from vdiscope.config.folder import DataFolder
 from vdiscope.periods import now, to_micros
 from vdiscope.store.opening import storage_of
@@ -20,8 +21,14 @@ def jobs_lock(folder: DataFolder) -> Iterator[None]:
         for table in stored_tables(folder):
             table.commit([], batch=("takeover", to_micros(now())))
 
-    with (
-        FileLock(folder.state / "jobs.lock", is_singleton=True),
-        storage_of(folder).lease(shut_out_the_last_owner),
-    ):
+    with _lock_file(folder), storage_of(folder).lease(shut_out_the_last_owner):
         yield
+
+
+def _lock_file(folder: DataFolder) -> AbstractContextManager[object]:
+    """Waiting for an import or a rebuild is no hang."""
+    lock = FileLock(folder.state / "jobs.lock", is_singleton=True)
+    while True:
+        supervision.beat()
+        with suppress(Timeout):
+            return lock.acquire(timeout=1)

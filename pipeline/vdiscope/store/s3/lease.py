@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from vdiscope import supervision
 from vdiscope.errors import VdiscopeError
 from vdiscope.store.s3.objects import Objects
 
@@ -76,6 +77,7 @@ class Lease:
             elif time.monotonic() - told > LAPSE_SECONDS / 2:
                 log.info("Waiting for %s, which is running the jobs.", holder)
                 told = float("inf")
+            supervision.beat()
             time.sleep(_POLL_SECONDS)
 
     def _keep_renewing(self, done: threading.Event) -> None:
