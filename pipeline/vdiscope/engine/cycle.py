@@ -5,7 +5,7 @@ import itertools
 import math
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TypeVar
 
@@ -17,14 +17,13 @@ from vdiscope.definitions.site import Site, load_site
 from vdiscope.detect.jobs import check_rules_of
 from vdiscope.engine import retention
 from vdiscope.engine.derive import Deriver, Runner
-from vdiscope.engine.ledger import Backlog, Ledger
+from vdiscope.engine.ledger import Ledger
 from vdiscope.engine.tables import Tables
 from vdiscope.errors import VdiscopeError
 from vdiscope.model.formulas import check_catalog
 from vdiscope.periods import DAY, HOUR, cutoff, now
 from vdiscope.store import damage, derived
 from vdiscope.store.compaction import compact
-from vdiscope.store.declaration import SAMPLES
 from vdiscope.store.imports import SCRATCH_PREFIX
 from vdiscope.store.owner import jobs_lock
 from vdiscope.supervision import beat
@@ -33,7 +32,7 @@ from vdiscope.supervision import beat
 _UNREADABLE = (InputError, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 # Long enough for whoever waits for the jobs' lock to get it.
 _PAUSE_SECONDS = 0.3
-_SECONDS_BETWEEN_PAUSES = 10
+_SHORTEST_CYCLE_SECONDS = 10
 _Result = TypeVar("_Result")
 
 
@@ -47,6 +46,7 @@ class Jobs:
         # It takes half a second, and the packaged entries alone are checked by the tests.
         if self.site.has_own_entries:
             self.check_site()
+        self._slices = itertools.count()
         self._storage = self.tables.samples.storage
         self._all = [self.tables.samples, *self.tables.derived]
         self._scrub: Iterator[bool] = iter(())
@@ -68,44 +68,34 @@ class Jobs:
     ) -> bool:
         """Does live data, and then the backlog for up to `seconds`. True if some of that is left.
 
-        The lock is held for one slice at a time, and live data goes first whenever a cycle is due.
+        After each cycle's worth of slices the lock is let go, and live data goes first again.
         `silent_until` says that no live data has come in up to that time, although it could have.
         """
         if everything and not self._storage.shared:
             list(damage.scrub(self._all))
-        cycle, began = self.site.config.server.job_seconds, time.monotonic()
-        due, paused = began + cycle, began
+        cycle = max(self.site.config.server.job_seconds, _SHORTEST_CYCLE_SECONDS)
+        deadline, owed, whole = time.monotonic() + seconds, set[int](), 0.0
 
-        def take_in() -> Ledger:
-            deriver = self._deriver()
-            deriver.take_in(everything=everything, silent_until=silent_until)
-            return deriver.ledger
+        def one_cycle() -> bool:
+            nonlocal everything, whole
+            deriver, due = self._deriver(), min(time.monotonic() + cycle, deadline)
+            deriver.take_in(everything=everything, silent_until=None if owed else silent_until)
+            everything = False
+            if not owed:
+                owed.update(each.number for each in deriver.ledger.backlogs)
+                whole = deriver.raw_seconds(owed)
+            while seconds and deriver.owes(owed):
+                left = deriver.raw_seconds(owed)
+                deriver.next_slice(next(self._slices), runner)
+                if deriver.raw_seconds(owed) < min(left, whole):
+                    progress(1 - deriver.raw_seconds(owed) / whole)
+                if time.monotonic() >= due:
+                    break
+            return deriver.owes(owed)
 
-        def one_slice() -> Ledger:
-            deriver = self._deriver()
-            if is_due():
-                deriver.take_in()
-            deriver.next_slice(next(slices), runner, lambda: deriver.take_in_recent() if is_due() else None)
-            return deriver.ledger
-
-        def is_due() -> bool:
-            nonlocal due
-            if passed := time.monotonic() >= due:
-                due = time.monotonic() + cycle
-            return passed
-
-        backlogs = self._despite_damage(take_in).backlogs
-        owed, slices = {each.number for each in backlogs}, itertools.count()
-        whole = left = self._raw_seconds(backlogs)
-        while backlogs and time.monotonic() - began < seconds:
-            backlogs = [each for each in self._despite_damage(one_slice).backlogs if each.number in owed]
-            if self._raw_seconds(backlogs) < left:
-                left = self._raw_seconds(backlogs)
-                progress(1 - left / whole)
-            if backlogs and time.monotonic() - paused > _SECONDS_BETWEEN_PAUSES:
-                time.sleep(_PAUSE_SECONDS)
-                paused = time.monotonic()
-        return bool(backlogs)
+        while (left := self._despite_damage(one_cycle)) and time.monotonic() < deadline:
+            time.sleep(_PAUSE_SECONDS)
+        return left
 
     def redo_all(self) -> None:
         """Puts all history on the backlog. Call it before the change that needs it, so that no crash loses that."""
@@ -176,12 +166,6 @@ class Jobs:
 
     def _deriver(self) -> Deriver:
         return Deriver(self.tables, self.site, self.own_ledger())
-
-    def _raw_seconds(self, backlogs: Sequence[Backlog]) -> float:
-        """Of the samples that are yet to be read, which takes most of the time."""
-        jobs = [job.name for job in self.tables.jobs if SAMPLES in job.inputs]
-        periods = (each for backlog in backlogs for job in jobs for each in backlog.periods.get(job, []))
-        return sum((each.end - each.start).total_seconds() for each in periods)
 
     def _compact(self, settle: bool) -> None:
         ledger = Ledger.load(self.folder)

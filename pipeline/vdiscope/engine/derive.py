@@ -1,6 +1,6 @@
 """Brings the derived tables up to date: live data at once through every job, and the backlog a window at a time."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from datetime import datetime
 
 import polars as pl
@@ -60,7 +60,7 @@ class Deriver:
         if ledger != before:
             self.save()
 
-    def take_in_recent(self) -> None:
+    def _take_in_recent(self) -> None:
         """For use while past days are worked on elsewhere. Anything older is left for `take_in`."""
         recent = now() - 6 * HOUR
         files = [file for file in self._tables.samples.files() if file.period.start > recent]
@@ -69,17 +69,16 @@ class Deriver:
             self.ledger.files |= {file.path: file.period for file in live}
             self.save()
 
-    def next_slice(self, count: int, runner: Runner | None, waiting: Callable[[], None]) -> None:
+    def next_slice(self, count: int, runner: Runner | None) -> None:
         """Does the newest window of a backlog's first job. The two oldest backlogs alternate, as `count` goes up."""
-        if not (oldest := self.ledger.backlogs[:2]):
-            return
+        oldest = self.ledger.backlogs[:2]
         backlog = oldest[count % len(oldest)]
         backlog.begun = True
         job = next(job for job in self._tables.jobs if job.name in backlog.periods)
         left = backlog.periods[job.name]
         past = Period(ALL_TIME.start, floor(now(), DAY) - DAY)
         if runner and job.by_day and (done := past.within(left)):
-            runner(self._tables, self._site, job, done, waiting)
+            runner(self._tables, self._site, job, done, self._take_in_recent)
         else:
             done = [Batcher(self._tables, job).next_window(left)]
             for window in self.ledger.recomputable.within(done):
@@ -90,6 +89,16 @@ class Deriver:
             self._add(job, Period(end, end + job.look_back).within(self._held(job)), backlog)
         self._put_off({output.name: done for output in job.outputs}, backlog)
         self.save()
+
+    def owes(self, numbers: Container[int]) -> bool:
+        return any(backlog.number in numbers for backlog in self.ledger.backlogs)
+
+    def raw_seconds(self, numbers: Container[int]) -> float:
+        """Of the samples that these backlogs have yet to read, which takes most of the time."""
+        backlogs = [each.periods for each in self.ledger.backlogs if each.number in numbers]
+        jobs = [job.name for job in self._tables.jobs if SAMPLES in job.inputs]
+        periods = (each for backlog in backlogs for job in jobs for each in backlog.get(job, []))
+        return sum((each.end - each.start).total_seconds() for each in periods)
 
     def save(self) -> None:
         known = {job.name for job in self._tables.jobs}

@@ -27,7 +27,7 @@ from vdiscope.periods import DAY, Period, floor, overlap
 from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Work
 from vdiscope.store.table import TableFile
 
-_WAIT_SECONDS = 1
+_WAIT_SECONDS = 10
 FilesByTable = dict[str, list[TableFile]]
 
 
