@@ -13,6 +13,7 @@ from vdiscope.notify.dispatch import queue_notifications
 from vdiscope.notify.notices import queue_notice
 from vdiscope.notify.outbox import ChannelLog, Outbox, posted_notices
 from vdiscope.notify.schedule import enrol_reports, queue_if_due
+from vdiscope.supervision import beat
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ class Notifier:
     def _deliver(self, site: Site, present: datetime) -> None:
         def go_on() -> bool:
             self._save()
+            beat()
             return not self._stop.is_set()
 
         if go_on():
@@ -75,6 +77,7 @@ class Notifier:
     @contextmanager
     def _attempt(self, what: str) -> Iterator[None]:
         """What fails is still due in the next round, and does not hold up the rest."""
+        beat()
         try:
             yield
         except Exception:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from vdiscope.config import durable
+from vdiscope.config import durable, reserve
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.notify import Severity
 from vdiscope.periods import now
@@ -99,6 +99,7 @@ class Outbox(BaseModel):
             return cls()
 
     def save(self, folder: DataFolder) -> None:
+        reserve.draw(folder)
         durable.write_text(_path(folder), self.model_dump_json())
 
 
@@ -111,6 +112,7 @@ def post_notice(
     """
     notice = Notice(key=key, time=now(), subject=subject, text=text, severity=severity)
     name = hashlib.sha256(key.encode()).hexdigest()[:16]
+    reserve.draw(folder)
     try:
         durable.write_text(_notices(folder) / f"{name}.json", notice.model_dump_json())
     except OSError as error:

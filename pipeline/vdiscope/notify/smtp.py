@@ -11,6 +11,7 @@ from vdiscope.config.mail import Smtp
 from vdiscope.errors import VdiscopeError
 from vdiscope.notify.oauth import access_token
 from vdiscope.notify.secrets import read_secret
+from vdiscope.supervision import beat
 
 PASSWORD_VARIABLE = "VDISCOPE_SMTP_PASSWORD"
 _TIMEOUT_SECONDS = 30
@@ -21,6 +22,7 @@ def session(folder: DataFolder, smtp: Smtp) -> Iterator[smtplib.SMTP]:
     """Connected, secured and logged in."""
     secret = access_token(folder, smtp.oauth, smtp.ca_file) if smtp.oauth else _password(folder, smtp)
     with closing(_connect(smtp, context := _trust(folder, smtp))) as client:
+        beat()
         if smtp.security == "starttls":
             client.starttls(context=context)
         client.ehlo_or_helo_if_needed()
@@ -28,6 +30,7 @@ def session(folder: DataFolder, smtp: Smtp) -> Iterator[smtplib.SMTP]:
             _log_in_with_token(client, smtp.username or parseaddr(smtp.sender)[1], secret)
         elif smtp.username:
             client.login(smtp.username, secret)
+        beat()
         yield client
 
 

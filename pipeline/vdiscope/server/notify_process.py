@@ -15,7 +15,7 @@ _CYCLES_BEFORE_REPORTS = 3
 
 
 def run(folder: DataFolder, address: str, stop: threading.Event, ready: Callable[[str], None]) -> None:
-    watched, notifier, started_at = Watched(folder, load_site), Notifier(folder, stop), now()
+    watched, notifier, started_at = Watched(folder, load_site, "mail"), Notifier(folder, stop), now()
     notifier.enrol(site := watched.get(), started_at)
     publish(folder, "mail", notifier.figures)
     ready("")
