@@ -179,9 +179,9 @@ def test_any_counter_is_found_with_its_statistics_and_a_chart(page, report):
     page.goto(report)
     page.locator("#counters input").fill("INVOICES ledger")
     cells = page.locator("#counters td")
-    # 0 to 39, one more each minute.
+    # 0 to 39, one more each minute. The 95th percentile is 0.95 * 39 = 37.05.
     expect(cells).to_have_text(
-        [re.compile(f"{SCRIPT} · Invoices"), "", "0", "19.5", "37", "39", "60", "Mon 2 Mar, 10:39"]
+        [re.compile(f"{SCRIPT} · Invoices"), "", "0", "19.5", "37.1", "39", "60", "Mon 2 Mar, 10:39"]
     )
     expect(cells.locator("polyline")).to_have_attribute("points", re.compile(r"^0.0,17.0 .* 90.0,1.0$"))
     cells.locator("a").click()

@@ -58,6 +58,8 @@ def _with_leaders(verdict: Verdict, scope: Scope, capture: Capture, busiest: Sec
     said = [verdict.detail]
     if capture.worst and (first := capture.worst[0]).standing not in (None, "never"):
         worst, when = quantity(first.worst, first.key.unit), scope.clock.text(first.worst_at, seconds=True)
+        if verdict.level == "ok" and first.standing == "on average" and first.key.rule:
+            verdict = Verdict("unknown", f"No incident, but past its level on average: {first.title}")
         said.append(f"Past its level {first.standing}: {first.counter.path}, at worst {worst} on {when}.")
     for table in busiest.tables:
         row = table.rows[0]

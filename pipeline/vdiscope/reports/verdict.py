@@ -93,7 +93,7 @@ def tiles(scope: Scope) -> list[Tile]:
     for severity in severities if ran or scope.incidents else ():
         lasting = [each["lasts"] for each in scope.incidents if each["severity"] == severity]
         count, noun = len(lasting), "critical incident" if severity == "critical" else "warning"
-        state = f", {sum(lasting):,} open" if 0 < sum(lasting) < count else ""
+        state = f" ({sum(lasting):,} open)" if 0 < sum(lasting) < count else ""
         found.append(Tile(f"{count:,}", noun + "s" * (count != 1) + state, severity if count else None))
     if ran + skipped:
         found.append(Tile(f"{100 * ran // (ran + skipped)}%", "of checks had their data"))
@@ -116,7 +116,7 @@ def _benchmarks(scope: Scope) -> Verdict | None:
     headline = result(best) if best is last else f"{len(tests)} tests, from {result(last)} to {result(best)}"
     said = [f"{'The test' if best is last else 'The fastest'}: {best['test']}."]
     if failing := [each["errors_pct"] for each in tests if each["errors_pct"]]:
-        said.append(f"Up to {quantity(max(failing), '%')} of the operations failed.")
+        headline += f", with {'up to ' * (best is not last)}{quantity(max(failing), '%')} failing"
     rule = scope.site.rules.get("disk_latency")
     if rule and (
         slow := sum(bool(each["iops"]) and (each["latency_ms"] or 0) > rule.raise_level for each in tests)

@@ -79,6 +79,7 @@ async function machineView(parameters) {
     element("h3", "", `${title} `, element("span", "note", spanText(window.start, window.end))),
     simpleTable(title, headings, rows, (column) => !["VM", "Process", "User", "Peak at"].includes(headings[column])),
   ]);
+  const charts = await machineCharts(machine, range, window);
   const own = counters.some(({ words }) => words.includes(machine.name.toLowerCase()));
   return [machine.name, [
     element("p", "period", machine.about),
@@ -89,8 +90,9 @@ async function machineView(parameters) {
     zoomBar(range),
     ...findings.slice(0, 6),
     ...(findings.length > 6 ? [element("details", "", element("summary", "", `${findings.length - 6} more findings`), ...findings.slice(6))] : []),
-    element("div", "plots", ...await machineCharts(machine, range, window)),
+    element("div", "plots", ...charts.slice(0, 2)),
     element("p", "note", "Drag across a chart to zoom. Findings are shaded."),
     ...listings,
+    element("div", "plots", ...charts.slice(2)),
   ]];
 }
