@@ -11,6 +11,7 @@ from .panels import (
     USER,
     Column,
     Panel,
+    graph,
     host_column,
     listing,
     metric_column,
@@ -19,18 +20,23 @@ from .panels import (
 )
 from .queries import (
     CHOSEN,
+    FROM,
     HYPERVISOR,
     OVERLAPS_RANGE,
     TO,
+    TOP,
     figures,
     hosts_that_time,
     hosts_where,
     peak,
+    series,
     start_of_last,
 )
 from .timings import timing_graph, timing_table
 
 _LAST_DAY = f"time BETWEEN {start_of_last(days=1)} AND {TO}"
+_PROGRAMS = f"process_minutes WHERE {_LAST_DAY} AND {CHOSEN}"
+_PROGRAMS_NEED = "It needs the agent's helpers, perfmon's `Process` or procstat."
 _LOAD = (
     Column("Most users", peak("users"), COUNT, decimals=0),
     metric_column("Mean CPU", "cpu_pct", "cpu_high"),
@@ -62,6 +68,60 @@ def findings(on: str = CHOSEN) -> Panel:
         order="started_at DESC",
         empty="None found",
     )
+
+
+def _program_graph(title: str, about: str, column: str, unit: str) -> Panel:
+    labels = {"host": "host", "process": "process"}
+    sql = series(f"{_PROGRAMS} AND process IS NOT NULL", f"sum({column}) / count(DISTINCT time)", labels)
+    description = (
+        f"{about} In the last day of the range, the {TOP} programs that go highest. {_PROGRAMS_NEED}"
+    )
+    return graph(title, description, sql, unit=unit, name=list(labels))
+
+
+def _programs() -> list[Panel]:
+    who = [Column("Program", "coalesce(process, '(the rest)')"), USER, host_column("session-host")]
+
+    def last(column: str, metric: str) -> str:
+        return f"arg_max({column}, time) FILTER (metric = '{metric}')"
+
+    return [
+        _program_graph(
+            "CPU by program", "Its share of the machine, in all sessions.", "cpu_pct", units.Percent
+        ),
+        _program_graph("Memory by program", "Its memory, in all sessions.", "mem_gb", units.Gibibytes),
+        listing(
+            "Programs, in the last day of the range",
+            f"Each person's programs, those that used the most CPU first. {_PROGRAMS_NEED}",
+            [
+                *who,
+                Column("CPU time", "sum(busy_cpus) * 60", units.Seconds, decimals=1),
+                Column("Peak CPU", "max(cpu_pct)", units.Percent, decimals=1),
+                Column("Most memory", "max(mem_gb)", units.Gibibytes, decimals=2),
+                Column("Peak I/O", "max(io_per_s)", units.IOOpsPerSecond, decimals=0),
+                Column("Most handles", "max(handles)", COUNT, decimals=0),
+                time_column("Last seen", "max(time)"),
+            ],
+            f"{_PROGRAMS} GROUP BY process, user_name, host",
+            order='"CPU time" DESC NULLS LAST, 1',
+        ),
+        listing(
+            "Leaks",
+            "Programs whose memory or handles kept growing in this range, as they stood when last seen growing.",
+            [
+                *who,
+                Column("Memory", last("size", "mem_gb"), units.Gibibytes, decimals=2),
+                Column("Growth an hour", last("per_hour", "mem_gb"), units.Gibibytes, decimals=2),
+                Column("Memory lasts", last("hours_left", "mem_gb"), units.Hours, decimals=1),
+                Column("Handles", last("size", "handles"), COUNT, decimals=0),
+                Column("More an hour", last("per_hour", "handles"), COUNT, decimals=0),
+                time_column("Last seen", "max(time)"),
+            ],
+            f"leaks WHERE time BETWEEN {FROM} AND {TO} AND {CHOSEN} GROUP BY process, user_name, host",
+            order='"Memory lasts" NULLS LAST, 1',
+            empty="None found",
+        ),
+    ]
 
 
 def hypervisor() -> Dashboard:
@@ -134,6 +194,7 @@ def session_host() -> Dashboard:
             f"user_minutes WHERE {_LAST_DAY} AND {CHOSEN} GROUP BY user_name, host, session_id, logon_time",
             order="sum(cpu_pct) DESC NULLS LAST, 1",
         ),
+        *_programs(),
         findings(),
     ]
     choose = host_variable("Host", hosts_where("(role IN ('session-host', 'desktop') OR role IS NULL)"))

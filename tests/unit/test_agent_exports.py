@@ -132,7 +132,10 @@ def test_the_logman_list_has_the_same_counters(data):
     paths = run("export", "perfmon", "--role", "Session-Host").stdout.splitlines()
     assert {r"\Terminal Services\Active Sessions", r"\PhysicalDisk(*)\Avg. Disk sec/Read"} < set(paths)
     expected = expected_counters(load_catalog(DataFolder.at(data)), "session-host")
-    assert sorted(path[1:].replace("(*)", "") for path in paths) == sorted(
+    # The agent has its helper for processes.
+    of_processes = {path for path in paths if "Process(*)" in path}
+    assert {r"\Process(*)\ID Process", r"\Process(*)\Private Bytes"} < of_processes
+    assert sorted(path[1:].replace("(*)", "") for path in paths if path not in of_processes) == sorted(
         str(counter) for counter in expected if counter.is_perfmon
     )
 

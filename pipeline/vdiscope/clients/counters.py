@@ -66,6 +66,13 @@ def expected_counters(catalog: Catalog, role: Role) -> list[Counter]:
     return list(counters.values())
 
 
+def process_paths(role: Role) -> list[str]:
+    """For a perfmon log only. Telegraf would keep one process of each name, so the agent has its helper instead."""
+    counters = ("ID Process", "% Processor Time", "Private Bytes", "Handle Count", "IO Data Operations/sec")
+    sessions = ["\\User Input Delay per Process(*)\\Max Input Delay"] * (role in ("session-host", "desktop"))
+    return [*(f"\\Process(*)\\{counter}" for counter in counters), *sessions]
+
+
 def _chosen(catalog: Catalog, role: Role) -> Iterator[tuple[Metric, Source, bool]]:
     path = AGENT_FILES / "roles.toml"
     for title, content in read_toml(path).items():

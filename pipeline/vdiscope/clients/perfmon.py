@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from vdiscope.clients.counters import AGENT_FILES, Counter, expected_counters
+from vdiscope.clients.counters import AGENT_FILES, Counter, expected_counters, process_paths
 from vdiscope.config.tomlfile import Model, Place, read_toml
 from vdiscope.definitions.catalog import Catalog
 from vdiscope.definitions.inventory import Role
@@ -56,4 +56,4 @@ def logman_list(catalog: Catalog, role: Role) -> str:
         for each in perf_objects(expected_counters(catalog, role))
         for instance in each.instances
         for counter in each.counters
-    )
+    ) + "".join(f"{path}\n" for path in process_paths(role))

@@ -5,7 +5,9 @@ from graphlib import TopologicalSorter
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import Site
 from vdiscope.detect.jobs import detect_jobs
+from vdiscope.detect.leaks import leak_jobs
 from vdiscope.model.jobs import model_jobs
+from vdiscope.model.process_job import process_job
 from vdiscope.store.declaration import LOGIC, SAMPLES, Job, Output, columns
 from vdiscope.store.samples import Samples
 from vdiscope.store.table import Table
@@ -17,7 +19,7 @@ _HEALTH = Output("health", columns(times="time", texts="metric source", numbers=
 class Tables(dict[str, Table]):
     def __init__(self, folder: DataFolder, site: Site) -> None:
         # Each comes after those whose tables it reads.
-        self.jobs = _in_order([*model_jobs(site), *detect_jobs(site)])
+        self.jobs = _in_order([*model_jobs(site), process_job(site), *leak_jobs(), *detect_jobs(site)])
         self.outputs = {each.name: each for job in self.jobs for each in job.outputs} | {"health": _HEALTH}
         self.samples = Samples(folder)
         self.derived = [
