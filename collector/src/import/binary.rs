@@ -4,10 +4,13 @@ use std::fs::File;
 use std::io;
 
 use super::PROGRESS_BYTES;
-use super::spill::{BATCH_BYTES, Spill};
+use super::spill::Spill;
 use crate::batch::{Batch, Labels};
 use crate::binary_log::{BinaryLog, Sample};
 use crate::counterfile::{Error, Format, Options, Remarks};
+
+/// Nearly all may be of one object, such as Process, and sorting that takes three times as much again.
+const BATCH_BYTES: usize = 48 << 20;
 
 pub fn read(
     file: File,

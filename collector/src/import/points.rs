@@ -4,12 +4,14 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 
-use super::spill::{BATCH_BYTES, Spill};
+use super::spill::Spill;
 use super::wrapping::Wrapping;
 use crate::batch::Batch;
 use crate::counterfile::{Error, HostRule, Lines, Remarks};
 use crate::line_protocol::{Clock, Decoder, FileUnit, Precision, Stream};
 
+/// One batch is filled while another is sorted, which takes half as much again.
+const BATCH_BYTES: usize = 128 << 20;
 /// The first lines tell the unit of the file.
 const SURVEY_LINES: usize = 10_000;
 const SURVEY_BYTES: usize = 8 << 20;

@@ -9,9 +9,6 @@ use crate::batch::{Batch, DAY};
 use crate::counterfile::Error;
 use crate::samples::WrittenFile;
 
-/// One batch is filled while another is sorted, which takes half as much again.
-pub const BATCH_BYTES: usize = 128 << 20;
-
 #[derive(Clone, Copy)]
 pub struct Destination<'a> {
     pub out_dir: &'a Path,
