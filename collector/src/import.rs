@@ -25,6 +25,8 @@ use table::Table;
 /// A title above the header is shorter than this.
 const RECOGNISE_LINES: usize = 100;
 const RECOGNISE_BYTES: usize = 8 << 20;
+/// 7z, RAR, cabinet, bzip2 and xz, as their first bytes read as text.
+const OTHER_ARCHIVES: [&str; 5] = ["7z\u{fffd}", "Rar!\x1a", "MSCF\0", "BZh91AY", "\u{fffd}7zXZ"];
 const PROGRESS_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
@@ -112,6 +114,10 @@ fn recognise(lines: &mut Lines) -> Result<Kind, Error> {
     for index in 0..RECOGNISE_LINES {
         let Some(line) = lines.peek(index)?.filter(|_| start.len() < RECOGNISE_BYTES) else { break };
         let text = String::from_utf8_lossy(&line.text);
+        // An archive may hold a header as it is, unpacked.
+        if index == 0 && is_other_archive(&text) {
+            return Err(why_unrecognised(&text));
+        }
         if is_header(&text) {
             return Ok(Kind::Counters);
         }
@@ -125,6 +131,10 @@ fn recognise(lines: &mut Lines) -> Result<Kind, Error> {
     Err(remarks.problems.pop().map_or_else(|| why_unrecognised(start.trim()), Error::Input))
 }
 
+fn is_other_archive(start: &str) -> bool {
+    OTHER_ARCHIVES.iter().any(|magic| start.starts_with(magic))
+}
+
 fn why_unrecognised(start: &str) -> Error {
     let Some(first_line) = start.lines().next() else {
         return Error::Unrecognised("the file is empty".into());
@@ -132,6 +142,8 @@ fn why_unrecognised(start: &str) -> Error {
     let names_its_format = !start.contains('\0') && start.to_ascii_uppercase().contains("\"(PDH-");
     let cause = if start.starts_with("PK\x03\x04") {
         "it is a workbook or another office document; save the sheet as CSV"
+    } else if is_other_archive(start) {
+        "it is an archive, and not zip or tar.gz; unpack it first"
     } else if start.contains('\0') {
         "it is binary, or UTF-16 with no byte order mark, which needs --encoding utf-16le"
     } else if start.to_ascii_uppercase().contains("(PDH-") {

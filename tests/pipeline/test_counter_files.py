@@ -4,9 +4,11 @@ A case is a folder in cases/files. It holds `input.*`, a `case.toml` with the op
 `format`, `problems`, `notes` or `error`, and an `expected.csv` with every row, in the columns that matter.
 """
 
+import bz2
 import codecs
 import csv
 import gzip
+import lzma
 import signal
 import tomllib
 from collections import Counter
@@ -125,6 +127,12 @@ def test_a_file_saved_another_way_gives_the_same_rows(name, way, read, out_dir):
     result = read((FOR_EVERY_FORMAT | FOR_TABLES)[way](source.read_text(encoding="utf-8")))
     assert_rows(stored(result, out_dir), CASES / name / "expected.csv")
     assert result.bad_rows == 0
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress, lambda text: b"7z\xbc\xaf\x27\x1c\0\4" + text])
+def test_an_archive_of_another_kind_is_called_one(pack, read):
+    with pytest.raises(InputError, match="it is an archive, and not zip or tar"):
+        read(pack(capture(1, [0])))
 
 
 def test_a_cut_gzip_keeps_its_whole_lines(read):

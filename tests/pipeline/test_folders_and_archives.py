@@ -113,6 +113,16 @@ def test_nothing_damaged_is_passed_on(gathered):
         assert (label, "damaged or cut short" in cause) == ("x", True)
 
 
+def test_a_small_archive_that_claims_much_is_refused_by_its_headers(gathered):
+    member = tarfile.TarInfo("big")
+    member.size = 51 * 2**30
+    assert "limit of 50 GiB" in gathered("x", {"x": gzip.compress(member.tobuf(tarfile.GNU_FORMAT))})["x"]
+    member.type = tarfile.GNUTYPE_LONGNAME
+    assert (
+        "a header is too long" in gathered("x", {"x": gzip.compress(member.tobuf(tarfile.GNU_FORMAT))})["x"]
+    )
+
+
 def test_import_takes_the_logs_of_an_archive_names_the_rest_and_undoes_it(data, tmp_path):
     logs = {
         f"{host}/DataCollector01.blg": blg.busy_machine(at(), 3, cpu, host)

@@ -196,6 +196,8 @@ def test_an_inventory_keeps_peoples_own_columns_and_refuses_those_meant_to_count
     again = read_inventory(path, [])
     assert again.machine("esx1").mem_gb == 128
     assert again.remarks == {"esx1": {"Remarks": "new, on loan", "Owner": "IT", "#rack": "7"}}
+    path.write_text("notes,host\n# a comment\n#12 in the rack,esx1\n")
+    assert [row.host for row in read_inventory(path, []).rows] == ["esx1"]
     for column, cell in (("pools", "a"), ("ram", "64"), ("host", "b")):
         path.write_text(f"host,{column}\nesx1,{cell}\n")
         with pytest.raises(VdiscopeError, match=f'"{column}" is unknown or repeated'):

@@ -1,4 +1,4 @@
-"""Writes simulated binary Performance Monitor logs, by the layout in docs/binary-log.md."""
+"""Writes simulated binary Performance Monitor logs, as docs/binary-log.md describes them."""
 
 import struct
 from datetime import datetime, timedelta

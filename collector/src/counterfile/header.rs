@@ -168,6 +168,8 @@ impl Header {
 
 impl HeaderZone {
     fn parse(cell: &str) -> Self {
+        // A spreadsheet saves a warning and the quoted heading after it as one cell.
+        let cell = cell.trim_end_matches('"');
         let Some((before, bias)) = cell.strip_suffix(')').and_then(|cell| cell.rsplit_once('(')) else {
             return Self::default();
         };

@@ -10,6 +10,8 @@ use super::{LineError, Precision};
 const SECOND: i64 = 1_000_000_000;
 const YEAR_2000: i64 = 946_684_800;
 const YEAR: i64 = 366 * 86_400;
+/// That the first lines of a file are believed to touch.
+const MAX_YEARS: usize = 4;
 /// Nanoseconds are line protocol's own unit, and so come last, where they win a tie.
 const UNITS: [(Precision, i64); 4] = [
     (Precision::Seconds, 1),
@@ -35,8 +37,15 @@ impl FileUnit {
         // Agents round to the second. In another unit these would all be round thousands of seconds.
         let are_whole_seconds = timestamps.iter().all(|timestamp| timestamp % SECOND == 0)
             && timestamps.iter().collect::<BTreeSet<_>>().len() >= 3;
+        // A few minutes in nanoseconds are as many years in milliseconds.
+        let is_scattered = |per_second: i64| {
+            let seconds = timestamps.iter().map(|timestamp| timestamp / per_second);
+            let years = seconds.filter(|second| unit.recent.contains(second)).map(|second| second / YEAR);
+            years.collect::<BTreeSet<_>>().len() > MAX_YEARS
+        };
+        let are_nanoseconds = are_whole_seconds || is_scattered(1_000) || is_scattered(1_000_000);
         let vote = |&timestamp: &i64| match unit.recent_in(timestamp) {
-            _ if are_whole_seconds => Precision::Nanoseconds,
+            _ if are_nanoseconds => Precision::Nanoseconds,
             Some(precision) => precision,
             // No machine reports in its first seconds.
             None if timestamp.unsigned_abs() < 5_000_000_000 => Precision::Seconds,

@@ -110,7 +110,7 @@ def read_inventory(path: Path, baselines: Collection[str]) -> Inventory:
     records = [
         (line, cells)
         for line, cells in records
-        if any(cells) and not cells[0].startswith("#") and [_column(cell) for cell in cells] != header
+        if any(cells) and not _is_comment(header, cells) and [_column(cell) for cell in cells] != header
     ]
     for index, name in enumerate(header):
         column = [cell for _, cells in records for cell in cells[index : index + 1] if cell]
@@ -126,6 +126,12 @@ def read_inventory(path: Path, baselines: Collection[str]) -> Inventory:
             if cell and name not in Machine.model_fields:
                 remarks.setdefault(rows[-1].host, {}).setdefault(heading, cell)
     return Inventory(rows, remarks)
+
+
+def _is_comment(header: Sequence[str], cells: Sequence[str]) -> bool:
+    """A remark in the first column may begin with "#" too."""
+    is_remark = header[0] not in Machine.model_fields and dict(zip(header, cells, strict=False)).get("host")
+    return cells[0].startswith("#") and not is_remark
 
 
 def _check_column(place: str, name: str, header: Sequence[str], cells: Sequence[str]) -> None:

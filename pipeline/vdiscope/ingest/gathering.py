@@ -52,6 +52,14 @@ class _LimitError(Exception):
     """Ends the work on one argument."""
 
 
+class _Gunzipped(gzip.GzipFile):
+    def read(self, size: int | None = -1) -> bytes:
+        # tarfile reads a long name whole, however long its header says that it is.
+        if size is not None and size > 16 * _CHUNK_BYTES:
+            raise tarfile.ReadError("a header is too long")
+        return super().read(-1 if size is None else size)
+
+
 def gather(argument: Path, data_folder: Path) -> Iterator[Input | Refusal]:
     """In the order of their names, or of the archive. The data folder is never searched."""
     try:
@@ -181,26 +189,25 @@ class _Unpacker:
     def _tar(self, file: Input) -> Iterator[Input]:
         with file.path.open("rb") as raw:
             is_gzipped = raw.peek(2).startswith(b"\x1f\x8b")
-        with gzip.open(file.path) if is_gzipped else file.path.open("rb") as stream:
+        with (
+            _Gunzipped(file.path) if is_gzipped else file.path.open("rb") as stream,
+            tarfile.open(fileobj=stream, mode="r:") as archive,
+        ):
+            self._expect(member.size for member in archive)
             # The checksum comes last, and nothing is stored from an archive that fails it.
-            size = 0
-            while is_gzipped and (chunk := stream.read(_CHUNK_BYTES)):
-                self._check_size(size := size + len(chunk))
-            stream.seek(0)
-            with tarfile.open(fileobj=stream, mode="r:") as archive:
-                for member in archive:
-                    self._expect([member.size])
-                    if member.isfile() and (source := archive.extractfile(member)):
-                        for path in self._unpacked(source, member.name, member.mtime):
-                            yield Input(path, f"{file.label}/{member.name.removeprefix('./')}", found=True)
+            while stream.read(_CHUNK_BYTES):
+                self._check_size(stream.tell())
+            for member in archive:
+                if member.isfile() and (source := archive.extractfile(member)):
+                    for path in self._unpacked(source, member.name, member.mtime):
+                        yield Input(path, f"{file.label}/{member.name.removeprefix('./')}", found=True)
 
     def _expect(self, sizes: Iterable[int]) -> None:
         """Refuses by what an archive says of its files, before they are unpacked."""
         total = 0
         for size in sizes:
             self.count_file()
-            total += size
-        self._check_size(total)
+            self._check_size(total := total + size)
 
     def _check_size(self, more: int) -> None:
         if self.unpacked_bytes + more > MOST_UNPACKED_GIB * 2**30:
