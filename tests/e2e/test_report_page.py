@@ -286,7 +286,7 @@ def test_a_wide_log_keeps_every_counter_and_its_peak(page, tmp_path):
     expect(length).to_contain_text("Highest 9,876 on Mon 2 Mar, 10:03:20")
     expect(length).to_contain_text("The highest in each 2 s")
     page.get_by_role("button", name="Zoom in").click()
-    expect(length.locator(".readout")).to_have_text("Highest 9,876, on Mon 2 Mar, 10:03:20")
+    expect(length.locator(".readout")).to_have_text("Highest 9,876, in the 2 s from Mon 2 Mar, 10:03:20")
 
 
 def test_two_thousand_machines_stay_small_and_usable(page, data, tmp_path):

@@ -21,15 +21,16 @@ from vdiscope.reports.scope import Scope
 
 # Files are read however large they are. An estate's live data is listed only for a period with few values.
 _MOST_LIVE_VALUES = 2_000_000
-_MOST_VALUES = 500_000_000
+_MOST_VALUES = 200_000_000
 _MOST_SERIES = 100_000
 # Percentiles hold all their values in memory, at about 40 bytes each with the sort.
-_VALUES_AT_ONCE = 25_000_000
-# A point takes about 7 bytes of the page.
-_POINTS_IN_ALL = 800_000
+_VALUES_AT_ONCE = 13_000_000
+# A point takes up to 9 bytes of the page.
+_POINTS_IN_ALL = 600_000
 _MOST_POINTS = 4000
 _MOST_WORST = 15
 _MOST_PLOTS = 6
+_MOST_LEADING = 60
 _POINTS_IN_A_PLOT = 1000
 _SERIES = "hash(host, measurement, object, instance, counter, tags)"
 _IN_PERIOD = "time >= $start AND time < $end AND measurement <> 'vdi_benchmark'"
@@ -61,8 +62,8 @@ class Capture:
         parts = 1 + self._count("true", _MOST_VALUES) // _VALUES_AT_ONCE
         stats = pl.concat(
             self.scope.frame(
-                f"""FROM counter_stats($start, $end)
-                    WHERE measurement <> 'vdi_benchmark' AND series % {parts} = {part}"""
+                f"""FROM counter_stats($start, $end, part := {part}, parts := {parts})
+                    WHERE measurement <> 'vdi_benchmark'"""
             )
             for part in range(parts)
         )
@@ -128,14 +129,25 @@ def counters_section(capture: Capture) -> Section:
     # A counter that never changes takes next to no room, once the page is packed.
     varying = sum(each.min < each.max for each in counters)
     most = _POINTS_IN_ALL // max(varying, len(counters) // 4, 1)
-    step, traces = capture.traces(counters, min(most, _MOST_POINTS))
+    leading = {each.counter.series: each.counter for each in capture.worst[:_MOST_LEADING]}
+    steps: dict[int, timedelta | None] = {}
+    traces = []
+    for group, points in (
+        (list(leading.values()), max(most, _POINTS_IN_A_PLOT)),
+        ([each for each in counters if each.series not in leading], most),
+    ):
+        if group:
+            step, trace = capture.traces(group, min(points, _MOST_POINTS))
+            steps |= dict.fromkeys((each.series for each in group), step)
+            traces.append(trace)
     levels = {
         each.counter.series: [replace(guide, value=guide.value * each.key.per_unit) for guide in each.guides]
         for each in capture.readings
         if each.guides
     }
-    leading = [each.counter.series for each in capture.worst]
-    return Section(title, counters=Counters(counters, step, traces, levels, leading), page_only=True)
+    return Section(
+        title, counters=Counters(counters, steps, pl.concat(traces), levels, list(leading)), page_only=True
+    )
 
 
 def _worst_table(capture: Capture) -> Table:

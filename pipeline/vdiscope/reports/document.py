@@ -239,8 +239,8 @@ class Counter:
 @dataclass(frozen=True)
 class Counters:
     counters: Sequence[Counter]
-    # None if `traces` has every sample.
-    step: timedelta | None
+    # By series. None if `traces` has every sample.
+    steps: Mapping[int, timedelta | None]
     # Series, second, low and high.
     traces: pl.DataFrame
     # By series, in the counter's own unit.

@@ -19,6 +19,7 @@ from vdiscope.reports.scope import Scope
 _MOST_POINTS = 120
 _MOST_LINES = 5
 _MOST_CHANGES = 3
+_OF_A_MACHINE = ("host_minutes", "instance_minutes")
 _OVERVIEW = {
     "users": "Users",
     "cpu_pct": "CPU",
@@ -48,7 +49,7 @@ def finding_plot(scope: Scope, findings: Sequence[Record], span: Period, level: 
     """The readings behind findings of one rule, over `span` and some time either side. The first finding leads."""
     lead = findings[0]
     rule = scope.site.rules.get(lead["rule"])
-    if rule is None:
+    if rule is None or rule.table in ("user_minutes", "process_minutes", "leaks", "host_hours"):
         return None
     start, end = span.start, span.end
     shaded = Span(start.timestamp(), end.timestamp(), level)
@@ -138,7 +139,12 @@ def overview(scope: Scope, baselines: Sequence[Record]) -> list[Plot]:
 def level_guides(scope: Scope, metric: str) -> list[Guide]:
     """The warning and critical levels of the first rule that holds a figure to fixed ones."""
     rule = next(
-        (each for each in scope.site.rules.values() if each.metric == metric and not each.scale), None
+        (
+            each
+            for each in scope.site.rules.values()
+            if each.metric == metric and each.table in _OF_A_MACHINE and not each.scale
+        ),
+        None,
     )
     if rule is None:
         return []
@@ -162,6 +168,8 @@ def change_guides(scope: Scope, places: Sequence[str]) -> list[Guide]:
 def _meaning(scope: Scope, rule: Rule) -> str:
     if rule.table == "timings":
         return "Time taken" if rule.metric == "ms" else "1 is a failure"
+    if rule.metric not in scope.site.catalog.figures:
+        return "The median wait"
     about = scope.site.catalog.figures[rule.metric].about.split(". ")[0].rstrip(".").replace("`", "")
     return about + ", for each user" * (rule.table == "site_baselines")
 

@@ -4,10 +4,10 @@ import base64
 import gzip
 import json
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 
 import polars as pl
 
-from vdiscope.reports.clock import step_text
 from vdiscope.reports.document import Card, Counters, Fleet, Report
 
 
@@ -47,13 +47,13 @@ def _counters(listed: Counters) -> dict[str, object]:
             each.samples,
             *map(_rounded, (each.min, each.mean, each.p95, each.max, each.trend_per_hour)),
             *(int(time.timestamp()) - first for time in (each.min_at, each.max_at)),
+            (listed.steps[each.series] or timedelta()) // timedelta(seconds=1),
         ]
         for each in listed.counters
     ]
     places = {each.series: place for place, each in enumerate(listed.counters)}
     return {
         "first": first,
-        "step": listed.step and step_text(listed.step),
         "names": list(names),
         "rows": rows,
         "guides": {places[series]: list(map(vars, guides)) for series, guides in listed.guides.items()},
@@ -65,11 +65,13 @@ def _counters(listed: Counters) -> dict[str, object]:
 def _traces(listed: Counters, first: int) -> list[str]:
     """Times are the milliseconds since the point before, which repeat and so pack well."""
     ms = ((pl.col("second") - first) * 1000).round().cast(pl.Int64)
-    values = pl.col("high", "low") if listed.step else pl.col("high")
+    values = pl.col("high", "low")
     # Whole numbers up to a million stay exact.
     exact = (values == values.floor()) & (values.abs() < 1e6)
     rounded = pl.when(exact).then(values).otherwise(values.round_sig_figs(4))
     lists = listed.traces.with_columns(rounded).group_by("series").agg(values, ms=ms - ms.shift(fill_value=0))
+    stepped = pl.Series([series for series, step in listed.steps.items() if step], dtype=pl.UInt64)
+    lists = lists.with_columns(pl.when(pl.col("series").is_in(stepped.implode())).then("low"))
     lines = dict(lists.select("series", pl.struct(pl.exclude("series")).struct.json_encode()).iter_rows())
     return [lines[each.series] for each in listed.counters]
 

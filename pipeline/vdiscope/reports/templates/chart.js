@@ -26,10 +26,10 @@ function usualGap(points) {
 
 function worstText({ unit, low, series }, range) {
   const pick = low ? Math.min : Math.max, reading = (point) => pick(point.y, point.other ?? point.y);
-  const seen = series.flatMap(({ points }) => points).filter(({ x, y, step }) => y !== null && x + (step ?? 0.001) > range.from && x <= range.to);
+  const seen = series.flatMap(({ points }) => points).filter(({ x, y, step }) => y !== null && x + (step || 0.001) > range.from && x <= range.to);
   if (!seen.length) return "No data in this time.";
   const worst = seen.reduce((a, b) => (pick(reading(a), reading(b)) === reading(a) ? a : b));
-  const when = worst.step > 60 ? `in the ${stepText(worst.step)} from` : "on";
+  const when = worst.other !== undefined ? `in the ${stepText(worst.step)} from` : "on";
   return `${low ? "Lowest" : "Highest"} ${quantity(reading(worst), unit)}, ${when} ${timeText(worst.x)}`;
 }
 

@@ -3,26 +3,25 @@ const FIRST_COUNTERS = 50, MOST_OPENED = 200;
 const readTrace = data.counters && packed(data.counters.traces);
 const counters = (data.counters?.rows ?? []).map((row, place) => {
   const [host, object, instance, name] = row.slice(0, 4).map((index) => data.counters.names[index]);
-  const [samples, min, mean, p95, max, trend] = row.slice(4), [minAt, maxAt] = row.slice(10).map((each) => data.counters.first + each);
+  const [samples, min, mean, p95, max, trend] = row.slice(4), [minAt, maxAt] = row.slice(10, 12).map((each) => data.counters.first + each);
   const path = `${object}${instance ? `(${instance})` : ""}\\${name}`;
-  return { place, host, object, instance, name, path, samples, min, mean, p95, max, trend, minAt, maxAt, words: `${host} ${path}`.toLowerCase() };
+  return { place, host, object, instance, name, path, samples, min, mean, p95, max, trend, minAt, maxAt, step: row[12], words: `${host} ${path}`.toLowerCase() };
 });
 const severalHosts = counters.some(({ host }) => host !== counters[0].host);
 const STATISTICS = { min: "Min", mean: "Mean", p95: "95th pct", max: "Max", trend: "Trend an hour" };
 
-async function counterPoints({ place }) {
+async function counterPoints({ place, step }) {
   const { ms, high, low } = await readTrace(place);
   let since = 0;
-  return ms.map((step, index) => ({ x: data.counters.first + (since += step) / 1000, y: high[index], other: low?.[index] }));
+  return ms.map((gap, index) => ({ x: data.counters.first + (since += gap) / 1000, y: high[index], other: low?.[index], step }));
 }
 
 async function counterChart(counter) {
   const points = await counterPoints(counter), gap = usualGap(points), guides = data.counters.guides[counter.place] ?? [];
-  const { step } = data.counters;
   return {
     title: counter.path, unit: "", guides, other: "lowest", series: [{ points: withGaps(points, () => gap) }],
     summary: `Highest ${numberText(counter.max)} on ${timeText(counter.maxAt)}. Lowest ${numberText(counter.min)} on ${timeText(counter.minAt)}.`,
-    caption: step ? `The highest in each ${step}, shaded down to the lowest.` : "Every sample.",
+    caption: counter.step ? `The highest in each ${stepText(counter.step)}, shaded down to the lowest.` : "Every sample.",
   };
 }
 
@@ -35,7 +34,10 @@ function sparkline(counter) {
     const first = points[0].x, length = points.at(-1).x - first || 1;
     const bottom = Math.min(0, counter.min), height = Math.max(0, counter.max) - bottom || 1;
     const place = (x, y) => `${((90 * (x - first)) / length).toFixed(1)},${(17 - (16 * (y - bottom)) / height).toFixed(1)}`;
-    line.setAttribute("points", points.flatMap(({ x, y, other }) => [place(x, other ?? y), place(x, y)]).join(" "));
+    // A band goes out along its top and back along its bottom. The first point stands twice, so that a lone one shows.
+    const back = counter.step ? points.toReversed().map(({ x, other }) => place(x, other)) : [];
+    line.setAttribute("points", [...[points[0], ...points].map(({ x, y }) => place(x, y)), ...back].join(" "));
+    box.classList.toggle("band", counter.step > 0);
   });
   return box;
 }
@@ -83,7 +85,7 @@ async function counterView(parameters) {
   const counter = counters.find(({ path, host }) => path === parameters.get("counter") && host === parameters.get("on"));
   if (!counter) return null;
   const chart = await counterChart(counter), { points } = chart.series[0];
-  const range = rangeOf(parameters, Math.floor(points[0].x), Math.max(Math.ceil(points.at(-1).x), Math.floor(points[0].x) + 1), 2);
+  const range = rangeOf(parameters, Math.floor(points[0].x), Math.max(Math.ceil(points.at(-1).x + counter.step), Math.floor(points[0].x) + 1), 2);
   const figures = [numberText(counter.samples), ...Object.keys(STATISTICS).map((name) => numberText(counter[name]))];
   const zoomed = range.from > range.first || range.to < range.last;
   return [counter.path, [

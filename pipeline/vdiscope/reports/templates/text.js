@@ -52,7 +52,7 @@ function spanText(from, to) {
 }
 
 function stepText(seconds) {
-  const [length, one, unit] = [[86400, "day", "days"], [3600, "hour", "h"], [60, "minute", "min"]].find(([each]) => seconds >= each);
+  const [length, one, unit] = [[86400, "day", "days"], [3600, "hour", "h"], [60, "minute", "min"], [1, "second", "s"]].find(([each]) => seconds >= each);
   return seconds === length ? one : `${seconds / length} ${unit}`;
 }
 
