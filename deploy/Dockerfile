@@ -21,7 +21,7 @@ ENV PATH=/opt/vdiscope/bin:$PATH
 USER 10001
 VOLUME /data
 EXPOSE 8086 8181
-HEALTHCHECK CMD ["python", "-c", "import socket; socket.create_connection(('127.0.0.1', 8086), 5).close()"]
+HEALTHCHECK --start-period=2m CMD ["vdiscope", "ready", "--data", "/data"]
 ENTRYPOINT ["vdiscope"]
 # This needs [tls], or allow_plaintext, in /data/vdiscope.toml.
 CMD ["serve", "--data", "/data", "--listen", "0.0.0.0:8086", "--query-listen", "0.0.0.0:8181"]

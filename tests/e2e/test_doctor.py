@@ -1,6 +1,7 @@
 """`doctor` on simulated machines, each with one fault."""
 
 import json
+import shutil
 import socket
 from datetime import timedelta
 from types import SimpleNamespace
@@ -16,10 +17,12 @@ from vdiscope.clients.counters import expected_counters
 from vdiscope.clients.lines import escaped, series_key
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.catalog import load_catalog, telegraf_field
-from vdiscope.diagnose import doctor, doctor_hosts, doctor_server
+from vdiscope.diagnose import doctor, doctor_hosts
 from vdiscope.engine.cycle import Jobs
 from vdiscope.periods import ALL_TIME, DAY, HOUR, MINUTE, floor, now
+from vdiscope.server.disk_forecast import forecast
 from vdiscope.store import derived
+from vdiscope.store.samples import Samples
 
 GB = 2**30
 
@@ -63,7 +66,30 @@ def test_missing_counters_are_named_with_the_rules_that_they_disable(data):
     assert "export telegraf --role web" in found["counters", "web02"]["fix"]
     assert ("figures", "linux01") in found and ("host", "probed") not in found
     assert found["inventory", None]["finding"].endswith("matches wbe03, old*.")
-    assert "counters on web02: It does not send LogicalDisk" in run("doctor", "--data", data).stdout
+    assert "counters on web02: Its agent does not send LogicalDisk" in run("doctor", "--data", data).stdout
+
+
+def test_each_feed_that_lacks_a_counter_gets_its_own_advice(data):
+    time = now() - MINUTE
+    lines = [
+        *agent(data, "whole", time),
+        *agent(data, "both", time, without="LogicalDisk"),
+        *(
+            f"vsphere_vm_cpu,vmname={vm},source={vm},cpu=instance-total usagemhz_average=900 {nanos(time)}"
+            for vm in ("whole", "both", "bare")
+        ),
+    ]
+    fill(data, "\n".join(lines), "host,role\n*,web\n")
+    told = {
+        (each.host, " ".join(each.finding.split()[:3]), "lodctr" in each.fix, "--role esxi" in each.fix)
+        for each in doctor.examine(DataFolder.at(data))
+        if each.check == "counters"
+    }
+    assert told == {
+        *((vm, "The vSphere poller", False, True) for vm in ("whole", "both", "bare")),
+        ("both", "Its agent does", True, False),
+        ("bare", "No agent in", False, False),
+    }
 
 
 def test_a_wrong_clock_is_told_from_a_backlog_and_from_silence(data, monkeypatch):
@@ -139,9 +165,23 @@ def test_days_until_the_disk_is_full(data, monkeypatch, free_gb, status, days):
         for ago in (2, 1, 0)
     ]
     derived.replace(health, ALL_TIME, pl.DataFrame(growth))
-    monkeypatch.setattr(doctor_server.shutil, "disk_usage", lambda path: SimpleNamespace(free=free_gb * GB))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free_gb * GB))
     disk = examined(data)["disk", None]
     assert (disk.status, disk.finding.endswith(f"full in {days} days.")) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("raw_days", "told"), [(30, "full in 20 days."), (10, "until the raw retention begins.")]
+)
+def test_a_retention_that_begins_in_time_keeps_the_disk_from_filling(data, monkeypatch, raw_days, told):
+    store_live(data, memory("web01", now() - 2 * DAY))
+    (data / "vdiscope.toml").write_text(f"[retention]\nraw_days = {raw_days}\n")
+    # All of the store is samples, and it grows by half of their size a day.
+    [file] = Samples(DataFolder.at(data)).files()
+    noted(data, "store_bytes", {ago * DAY: file.size * (1 - ago / 2) for ago in (2, 1, 0)})
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10 * file.size))
+    jobs = Jobs(DataFolder.at(data))
+    assert str(forecast(jobs.tables.health, jobs.site.config.retention)).endswith(told)
 
 
 def noted(data, metric, values_by_age):
@@ -154,7 +194,7 @@ def noted(data, metric, values_by_age):
 
 def test_a_roll_out_after_a_flat_week_counts_at_its_own_rate(data, monkeypatch):
     noted(data, "store_bytes", {hours * HOUR: max(24 - hours, 0) * GB for hours in range(160)})
-    monkeypatch.setattr(doctor_server.shutil, "disk_usage", lambda path: SimpleNamespace(free=72 * GB))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=72 * GB))
     assert examined(data)["disk", None].finding.endswith("full in 3 days.")
 
 

@@ -29,12 +29,11 @@ def folder(data, tokens):  # noqa: F811
 def collector(folder):
     part = started("collector", folder)
     yield part
-    part._process.kill()
-    part.stop()
+    part.stop(deadline=0)
 
 
 def memory(part, name):
-    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{part._process.pid}/status").read_text())[1]) << 10
+    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{part.pid}/status").read_text())[1]) << 10
 
 
 def rows_stored(folder):

@@ -5,8 +5,7 @@ import itertools
 import threading
 import time
 
-import urllib3
-
+from faults import acknowledged
 from harness import Served, at, nanos, rows, run, wait_for
 
 QUICK = "[server]\nflush_seconds = 0.3\njob_seconds = 0.5\n"
@@ -54,13 +53,6 @@ def test_a_second_server_and_a_port_in_use_are_refused(data, tmp_path):
         )
     assert (again.returncode, "Another server is running" in again.stderr) == (1, True)
     assert (taken.returncode, f"Cannot take writes on {address}" in taken.stderr) == (1, True)
-
-
-def acknowledged(server, body):
-    try:
-        return server.write(body).status == 204
-    except urllib3.exceptions.HTTPError:
-        return False
 
 
 def test_every_acknowledged_value_is_there_exactly_once_after_kill_9(data):

@@ -6,11 +6,14 @@ import pytest
 import urllib3
 
 from harness import TOKENS, WRITE_TOKEN, nanos
+from vdiscope.config.settings import Server
 from vdiscope.query.views import new_database
-from vdiscope.server.supervisor import Part
+from vdiscope.server.children import ChildProcess
 from vdiscope.store.samples import Samples
 
 LONG = bool(os.environ.get("VDISCOPE_LONG_TESTS"))
+# The server's own notices go to those who get incidents.
+NOTICES = '[reports.now]\nkind = "incident"\nto = ["ops@example.com"]\n'
 
 
 @pytest.fixture
@@ -31,10 +34,23 @@ def stored(folder, sql="FROM samples"):
 
 def started(name, folder, address="127.0.0.1:0"):
     """One part of the server with no supervisor, which would pause between restarts."""
-    part = Part(name, folder, address)
+    part = ChildProcess(name, folder, address, Server())
     part.launch()
     part.wait_until_ready()
     return part
+
+
+def acknowledged(server, body):
+    try:
+        return server.write(body).status == 204
+    except urllib3.exceptions.HTTPError:
+        return False
+
+
+def not_ready(server):
+    """What `/ready` finds wrong, or an empty text."""
+    reply = urllib3.request("GET", f"{server.url}/ready", retries=False, timeout=60)
+    return reply.json()["message"] if reply.status == 503 else ""
 
 
 def post(address, body, **headers):

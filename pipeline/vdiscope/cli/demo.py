@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from vdiscope.cli.options import Data, Format, data_folder
-from vdiscope.cli.serving import Listen, QueryListen, log_addresses, part_addresses, stop_on_signal
+from vdiscope.cli.serving import Listen, QueryListen, log_addresses, part_addresses
 from vdiscope.config import durable
 from vdiscope.config.folder import LEDGER, DataFolder
 from vdiscope.errors import VdiscopeError
@@ -39,18 +39,20 @@ def demo(
 ) -> None:
     """Send a simulated estate through the write API, show its figures and findings, and write a report."""
     from vdiscope.cli.summary import summarise
+    from vdiscope.config.settings import load_config
     from vdiscope.config.tokens import load_tokens
     from vdiscope.engine.cycle import Jobs
+    from vdiscope.server.signals import stop_on_signal
     from vdiscope.server.supervisor import Server
     from vdiscope.simulation import demo_estate
 
     folder = _demo_folder(data_folder(data))
-    sent_until = floor(now(), MINUTE)
+    config, sent_until = load_config(folder), floor(now(), MINUTE)
     estate = demo_estate(sent_until)
     durable.write_text(folder.inventory_file, estate.inventory_csv() + _BASELINE_ROW)
     load_tokens(folder)
     log.info("Sending a week of a simulated hospital through the write API...")
-    with Server(folder, {"collector": "127.0.0.1:0"}) as server:
+    with Server(folder, config, {"collector": "127.0.0.1:0"}) as server:
         _send(folder, server.parts["collector"].address, estate.lines())
     log.info("Working out figures and findings...")
     jobs = Jobs(folder)
@@ -61,11 +63,11 @@ def demo(
     log.info('Try: %s sql --data "%s" "SELECT summary FROM incidents"', command, data or folder.root.name)
     if live:
         stop = stop_on_signal()
-        with Server(folder, part_addresses(folder, listen, query_listen)) as server:
+        with Server(folder, config, part_addresses(config, listen, query_listen), stop) as server:
             address = server.parts["collector"].address
-            log_addresses(folder, server)
+            log_addresses(folder, config, server)
             log.info("Feeding it each minute. Ctrl-C ends it.")
-            watcher = threading.Thread(target=server.watch, args=[stop], daemon=True)
+            watcher = threading.Thread(target=server.watch, daemon=True)
             watcher.start()
             while not stop.wait(5):
                 _send(folder, address, estate.lines(sent_until, sent_until := floor(now(), MINUTE)))
@@ -100,6 +102,7 @@ def _send(folder: DataFolder, address: str, bodies: Iterable[bytes]) -> None:
 
     from vdiscope.config.settings import load_config
     from vdiscope.config.tokens import load_tokens
+    from vdiscope.server.ready import own_address
 
     tls = load_config(folder).tls
     # The certificate names the server as others see it, so it is checked by its fingerprint.
@@ -108,9 +111,7 @@ def _send(folder: DataFolder, address: str, bodies: Iterable[bytes]) -> None:
         if tls
         else {}
     )
-    host, _, port = address.rpartition(":")
-    host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
-    url = f"{'https' if tls else 'http'}://{host}:{port}/api/v2/write?bucket=demo"
+    url = f"{'https' if tls else 'http'}://{own_address(address)}/api/v2/write?bucket=demo"
     headers = {"Authorization": f"Token {load_tokens(folder).write}"}
     busy = urllib3.Retry(
         total=60, backoff_factor=0.1, backoff_max=1, status_forcelist=[503], allowed_methods=None

@@ -19,9 +19,9 @@ import typer
 from vdiscope.cli.importing import DateOrder, Encoding, Host, Timezone
 from vdiscope.cli.options import Data, Format, data_folder
 from vdiscope.cli.output import print_records
-from vdiscope.cli.serving import stop_on_signal
 from vdiscope.errors import VdiscopeError
 from vdiscope.logs import log_with_times
+from vdiscope.server.signals import stop_on_signal
 
 if TYPE_CHECKING:
     from vdiscope.clients.remote import Remote

@@ -1,19 +1,20 @@
-"""`vdiscope serve`."""
+"""`vdiscope serve` and `ready`."""
 
 import logging
 import os
-import signal
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vdiscope.cli.options import Data, folder_for_real_data
+from vdiscope.cli.options import Data, data_folder, folder_for_real_data
 from vdiscope.config.folder import DataFolder
 from vdiscope.errors import VdiscopeError
 from vdiscope.logs import log_with_times
 
 if TYPE_CHECKING:
+    from vdiscope.config.settings import Config
     from vdiscope.server.supervisor import Server
 
 log = logging.getLogger(__name__)
@@ -37,46 +38,56 @@ def serve(
 ) -> None:
     """Take writes from Telegraf, keep the figures and findings up to date, and answer Grafana."""
     from vdiscope.config.tokens import load_tokens
-    from vdiscope.server.status import keep_sharing, withdraw
-    from vdiscope.server.supervisor import Server
+    from vdiscope.server.signals import stop_on_signal
+    from vdiscope.server.status import keep_sharing
+    from vdiscope.server.supervisor import Server, settings_to_serve
 
     log_with_times("serve")
-    folder = folder_for_real_data(data)
+    folder, config = settings_to_serve(folder_for_real_data(data))
     load_tokens(folder)
-    addresses = part_addresses(folder, listen, query_listen)
+    addresses = part_addresses(config, listen, query_listen)
     for name in set(only or []) - addresses.keys():
         raise VdiscopeError(f'--only takes {" or ".join(addresses)}, not "{name}".')
-    if "mail" not in addresses:
-        withdraw(folder, "mail")
+    chosen = {name: addresses[name] for name in addresses if name in (only or addresses)}
     stop = stop_on_signal()
-    with Server(
-        folder, {name: addresses[name] for name in addresses if name in (only or addresses)}
-    ) as server:
-        log_addresses(folder, server)
+    with Server(folder, config, chosen, stop) as server:
+        if stop.is_set():
+            return
+        log_addresses(folder, config, server)
         log.info("Ready.")
         if folder.store_url:
             threading.Thread(target=keep_sharing, args=(folder, stop), daemon=True).start()
-        server.watch(stop)
+        server.watch()
         log.info("Stopping, once everything is up to date.")
 
 
-def part_addresses(folder: DataFolder, listen: str | None, query_listen: str | None) -> dict[str, str]:
-    """The parts that the folder's configuration calls for, with their addresses, for `Server`."""
-    from vdiscope.config.settings import load_config
+def ready(data: Data = None) -> None:
+    """Ask the running server whether it takes writes and keeps findings up to date. If not, the status is 1."""
+    from vdiscope.config.settings import Config, load_config
+    from vdiscope.server.ready import why_not_ready
 
-    config = load_config(folder)
+    folder, config = data_folder(data), Config()
+    # The server runs on the last good settings, so a mistake in the file does not make it unready.
+    with suppress(VdiscopeError):
+        config = load_config(folder)
+    if reason := why_not_ready(folder, config):
+        print(f"Not ready: {reason}.")
+        raise typer.Exit(1)
+    print("Ready.")
+
+
+def part_addresses(config: "Config", listen: str | None, query_listen: str | None) -> dict[str, str]:
+    """Every part with its address, for `Server`."""
     return {
         "collector": listen or config.server.listen,
         "query": query_listen or config.query.listen,
         "jobs": "",
-        **({"mail": ""} if config.sends_mail else {}),
+        "mail": "",
     }
 
 
-def log_addresses(folder: DataFolder, server: "Server") -> None:
-    from vdiscope.config.settings import load_config
-
-    scheme = "https" if load_config(folder).tls else "http"
+def log_addresses(folder: DataFolder, config: "Config", server: "Server") -> None:
+    scheme = "https" if config.tls else "http"
     for name, work, variable in (
         ("collector", "writes", "VDISCOPE_WRITE_TOKEN"),
         ("query", "queries", "VDISCOPE_READ_TOKEN"),
@@ -86,12 +97,6 @@ def log_addresses(folder: DataFolder, server: "Server") -> None:
             log.info("Taking %s on %s://%s with the token in %s", work, scheme, part.address, token)
 
 
-def stop_on_signal() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
-
-
 def register(app: typer.Typer, export: typer.Typer) -> None:
     app.command()(serve)
+    app.command()(ready)

@@ -49,7 +49,15 @@ def sql(
 
         prompt(folder, run)
     else:
-        _run_once(folder, sys.stdin.read() if query is None else query, run)
+        _run_once(folder, _piped_query() if query is None else query, run)
+
+
+def _piped_query() -> str:
+    """Windows would decode it by its code page, and a name with an accent would then match nothing."""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise VdiscopeError(f"The query on standard input is not UTF-8, at byte {error.start + 1}.") from None
 
 
 def _run_once(folder: DataFolder, query: str, run: Callable[[DuckDBPyConnection, str], None]) -> None:
@@ -118,9 +126,13 @@ def _write_parquet(connection: DuckDBPyConnection, query: str, out: Path) -> Non
 
 def export_duckdb(
     file: Annotated[
-        Path, typer.Argument(help="A DuckDB database, or a script if the name ends in .sql.")
-    ] = Path("vdiscope.duckdb"),
+        Path | None,
+        typer.Argument(
+            help="A DuckDB database, or a script if the name ends in .sql. [default: vdiscope.duckdb]"
+        ),
+    ] = None,
     data: Data = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The same as FILE.")] = None,
 ) -> None:
     """Write the views for the DuckDB command line or DBeaver. Run it again to see newer data."""
     import duckdb
@@ -128,6 +140,9 @@ def export_duckdb(
     from vdiscope.query.views import view_script
     from vdiscope.store.opening import storage_of
 
+    if file and out:
+        raise VdiscopeError("Name the file once, either as an argument or with --out.")
+    file = out or file or Path("vdiscope.duckdb")
     folder = data_folder(data)
     if not folder.exists():
         raise VdiscopeError(f"{folder.root} holds no data yet.")

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from vdiscope.config.folder import DataFolder
+from vdiscope.config.settings import Config
 from vdiscope.definitions.inventory import Inventory
 from vdiscope.definitions.names import Naming, clashing, short_name
 from vdiscope.diagnose.checks import Check
 from vdiscope.diagnose.doctor_hosts import check_hosts
-from vdiscope.diagnose.doctor_server import check_server
+from vdiscope.diagnose.doctor_server import check_ready, check_server, mend_advice
 from vdiscope.display import counted, some_of
 from vdiscope.engine.cycle import Jobs
 from vdiscope.engine.ledger import Ledger
@@ -26,14 +27,15 @@ def examine(folder: DataFolder) -> list[Check]:
         jobs = Jobs(folder)
     except VdiscopeError as error:
         check = "inventory" if str(error).startswith(str(folder.inventory_file)) else "configuration"
-        return [Check(check, "error", str(error), "Mend that, and run `vdiscope doctor` again for the rest.")]
+        fix = f"{mend_advice(folder)} Then run `vdiscope doctor` again for the rest."
+        return [Check(check, "error", str(error), fix), *check_ready(folder, Config())]
     site = jobs.site
     clashes = clashing(Ledger.load(folder).qualified_names)
     naming = Naming(site.config.analysis.keep_domains, clashes)
     simulated = folder.demo_marker.exists()
     with connect_to(folder, site) as connection:
         hosts = check_hosts(connection, jobs.tables.samples, site, naming, simulated=simulated)
-        server = check_server(connection, folder, site.config)
+        server = check_server(connection, jobs.tables.health, site.config)
     names = {each.host for each in hosts if each.host}
     if not hosts:
         fix = "Run `vdiscope serve` and set up agents with `vdiscope export telegraf`, or import a file."

@@ -23,6 +23,7 @@ from vdiscope.store.samples import Samples
 
 # A counter, and the names by which `samples` may hold it.
 Wanted = Sequence[tuple[Counter, set[tuple[str, str]]]]
+_VSPHERE = "vsphere_"
 _MINUTES_WANTED = "minutes of data"
 
 
@@ -121,7 +122,9 @@ def _of_host(
     )
     # Brokers switch off empty desktops, and an imported file or a demo has an end.
     must_report = host["live"] and not simulated and not (host["role"] == "desktop" and host["users"] == 0)
-    faults = [*(_silence(row, site) if must_report else []), *_clock(row), *_counters(row, heard)]
+    faults = [*(_silence(row, site) if must_report else []), *_clock(row)]
+    if heard and missing:
+        faults += _counters(row, missing, heard)
     if host["role"] == "esxi" and host["cpu_basis"] == "nominal":
         finding = (
             "CPU use is measured against the rated clock, so with turbo it reads high and can pass 100%."
@@ -181,22 +184,34 @@ def _clock(row: Check) -> Iterator[Check]:
         yield Check("clock", "warning", finding, fix)
 
 
-def _counters(row: Check, heard: Heard | None) -> Iterator[Check]:
-    if not (row.missing_counters and heard):
-        return
-    finding = f"It does not send {some_of(row.missing_counters, 6)}."
-    if row.disabled_rules:
-        finding += f" Rules that cannot run there: {', '.join(row.disabled_rules)}."
-    install = f"Use the configuration from `vdiscope export telegraf --role {row.role}`."
-    if not heard.from_agent and not heard.from_vsphere:
-        fix = "Capture the counters that `vdiscope export perfmon` lists."
-    elif row.role in (None, "esxi"):
+def _counters(row: Check, missing: Sequence[Counter], heard: Heard) -> Iterator[Check]:
+    """A row for each feed that lacks a counter, since each has its own fix."""
+    required = [each for each in missing if not each.optional]
+    of_vsphere = [str(each) for each in required if each.group.startswith(_VSPHERE)]
+    of_windows = [str(each) for each in required if not each.group.startswith(_VSPHERE)]
+    rules = f" Rules that cannot run there: {', '.join(row.disabled_rules)}." if row.disabled_rules else ""
+    if of_windows:
+        lack, fix = _windows_feed(row, heard)
+        yield Check("counters", "warning", f"{lack} {some_of(of_windows, 6)}.{rules}", fix)
+    if of_vsphere:
         fix = (
-            "Use the configuration from `vdiscope export telegraf --role esxi`, and check that its vCenter "
-            "account can read this machine."
+            "Give the poller the configuration from `vdiscope export telegraf --role esxi`, and check that its "
+            "vCenter account can read this machine."
         )
-    elif not heard.from_agent:
-        fix = f"Only vSphere reports this machine, so install Telegraf in it. {install}"
-    else:
-        fix = f"{install} If Performance Monitor lacks the counters too, rebuild them with `lodctr /R`."
-    yield Check("counters", "warning", finding, fix)
+        finding = f"The vSphere poller does not send {some_of(of_vsphere, 6)}.{'' if of_windows else rules}"
+        yield Check("counters", "warning", finding, fix)
+
+
+def _windows_feed(row: Check, heard: Heard) -> tuple[str, str]:
+    """Who lacks the Windows counters, and the fix."""
+    install = f"Use the configuration from `vdiscope export telegraf --role {row.role}`."
+    inside = {name for name in heard.measurements if not name.startswith(_VSPHERE) and name != "esxtop"}
+    if not inside:
+        return (
+            "No agent in it sends",
+            f"Only its hypervisor reports this machine, so install Telegraf in it. {install}",
+        )
+    if inside == {"perfmon"}:
+        return "Its perfmon log lacks", "Capture the counters that `vdiscope export perfmon` lists."
+    rebuild = "If Performance Monitor lacks the counters too, rebuild them with `lodctr /R`."
+    return "Its agent does not send", f"{install} {rebuild}"

@@ -1,13 +1,13 @@
 """`doctor`'s checks of the server itself: its settings, its jobs, its mail and its disk."""
 
-import shutil
+import math
 import ssl
 from collections.abc import Iterator
-from datetime import timedelta
 
 import duckdb
 from cryptography import x509
 
+from vdiscope.config import last_good
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.mail import Smtp
 from vdiscope.config.settings import Config
@@ -15,27 +15,53 @@ from vdiscope.diagnose.checks import Check
 from vdiscope.display import counted, number_text
 from vdiscope.errors import VdiscopeError
 from vdiscope.notify import smtp
+from vdiscope.notify.webhooks import secret_of
 from vdiscope.periods import DAY, MINUTE, now
 from vdiscope.reports.clock import duration_text
 from vdiscope.reports.scope import STALE_AFTER
+from vdiscope.server.child_process import MODULES
+from vdiscope.server.disk_forecast import DAYS_FOR_ERROR, DAYS_FOR_WARNING, FIX, GB, forecast
 from vdiscope.server.network import tls_files
+from vdiscope.server.ready import is_served, why_not_ready
 from vdiscope.server.status import read_status
+from vdiscope.store.table import Table
 
-_GB = 2**30
-_DISK_HISTORIES = (DAY, 7 * DAY)
-# Replaced files are kept for an hour, so a shorter time shows more growth than there is.
-_LEAST_DISK_HISTORY = timedelta(hours=6)
-_DAYS_FOR_WARNING, _DAYS_FOR_ERROR = 30, 7
+_START_IT = "Start `vdiscope serve`. If it is running, read its log."
 
 
-def check_server(connection: duckdb.DuckDBPyConnection, folder: DataFolder, config: Config) -> list[Check]:
+def check_server(connection: duckdb.DuckDBPyConnection, health: Table, config: Config) -> list[Check]:
+    folder = health.folder
     return [
         _configuration(folder, config),
         *_certificate(folder, config),
+        *check_ready(folder, config),
         *_jobs(connection, folder),
         _mail(folder, config.smtp),
-        _disk(connection, folder),
+        *_channels(folder, config),
+        _disk(health, config),
     ]
+
+
+def check_ready(folder: DataFolder, config: Config) -> Iterator[Check]:
+    if not is_served(folder):
+        return
+    if reason := why_not_ready(folder, config):
+        yield Check("server", "error", f"It is not ready: {reason}.", _START_IT)
+    else:
+        yield Check("server", "ok", "It is running and ready.")
+    status = read_status(folder)
+    for part in MODULES:
+        if restarts := status.get(f"{part}_restarts_total"):
+            finding = (
+                f"The {part} process has died or hung {counted(restarts, 'time')} since the server started."
+            )
+            yield Check("restarts", "warning", finding, "The server's log says why.")
+
+
+def mend_advice(folder: DataFolder) -> str:
+    if last_good.is_kept(folder):
+        return "Mend that. Until then the server runs on the last good files."
+    return "Mend that: `vdiscope serve` will not start."
 
 
 def _configuration(folder: DataFolder, config: Config) -> Check:
@@ -43,7 +69,7 @@ def _configuration(folder: DataFolder, config: Config) -> Check:
         for address in (config.server.listen, config.query.listen):
             tls_files(folder, config, address)
     except VdiscopeError as error:
-        return Check("configuration", "error", str(error), "Mend that: `vdiscope serve` will not start.")
+        return Check("configuration", "error", str(error), mend_advice(folder))
     if config.server.allow_plaintext and not config.tls:
         finding = "allow_plaintext lets tokens and user names cross the network unencrypted."
         return Check("configuration", "warning", finding, "Set certificate and key under [tls].")
@@ -61,7 +87,7 @@ def _certificate(folder: DataFolder, config: Config) -> Iterator[Check]:
         fix = "Give a PEM certificate and its own key, without a passphrase: `vdiscope serve` will not start."
         yield Check("tls", "error", f"{path} and {key} cannot be used: {error}", fix)
         return
-    finding = f"The certificate is valid until {end:%Y-%m-%d}."
+    finding = f"The certificate is valid until {end.astimezone(config.zone):%Y-%m-%d}."
     yield _running_out("tls", (end - now()) / DAY, finding, "Renew it, and restart the server.")
 
 
@@ -69,7 +95,7 @@ def _jobs(connection: duckdb.DuckDBPyConnection, folder: DataFolder) -> Iterator
     [(minutes,)] = connection.execute("SELECT minutes_behind('job_lag_seconds', $1)", [now()]).fetchall()
     if minutes and minutes * MINUTE > STALE_AFTER and not folder.demo_marker.exists():
         finding = f"The figures and findings are {duration_text(minutes * MINUTE)} behind."
-        yield Check("jobs", "error", finding, "Start `vdiscope serve`. If it is running, read its log.")
+        yield Check("jobs", "error", finding, _START_IT)
 
 
 def _mail(folder: DataFolder, settings: Smtp | None) -> Check:
@@ -83,47 +109,34 @@ def _mail(folder: DataFolder, settings: Smtp | None) -> Check:
     except (OSError, VdiscopeError) as error:
         fix = "Check host, port, security, ca_file and the account under [smtp] in vdiscope.toml."
         return Check("smtp", "error", f"{server} cannot be used: {error}", fix)
-    if failing := read_status(folder).get("mail_failing"):
-        finding = f"{server} answers, but {counted(failing, 'report')} could not be made or delivered."
-        return Check("smtp", "error", finding, "Read the server's log.")
     return Check("smtp", "ok", f"{server} answers{', and takes the account' if settings.username else ''}.")
 
 
-def _disk(connection: duckdb.DuckDBPyConnection, folder: DataFolder) -> Check:
-    free = shutil.disk_usage(next(path for path in (folder.root, *folder.root.parents) if path.exists())).free
-    # Others may fill or free the disk, and agents may just have been rolled out, so the fastest trend counts.
-    growth = connection.execute(
-        """
-        SELECT max(bytes_a_second) FROM (
-            SELECT regr_slope(if(metric = 'store_bytes', value, -value), epoch(time)) AS bytes_a_second
-            FROM health, unnest($starts) AS starts(start) WHERE list_contains($metrics, metric) AND time >= start
-                AND (NOT $shared OR source = $folder)
-            GROUP BY metric, start HAVING max(time) - min(time) >= $least
-        )
-        """,
-        {
-            "metrics": ["disk_free_bytes", *([] if folder.store_url else ["store_bytes"])],
-            "shared": bool(folder.store_url),
-            "folder": folder.name,
-            "starts": [now() - each for each in _DISK_HISTORIES],
-            "least": _LEAST_DISK_HISTORY,
-        },
-    ).fetchall()[0][0]
-    finding = f"{number_text(free / _GB)} GB are free"
-    fix = "Enlarge the disk, or set raw_days under [retention] in vdiscope.toml."
-    if free < _GB:
-        return Check("disk", "error", f"Only {finding}.", fix)
-    if growth is None:
-        return Check("disk", "ok", f"{finding}. How long they last is known after 6 hours of `serve`.")
-    if growth <= 0:
-        return Check("disk", "ok", f"{finding}, and the disk is not filling.")
-    daily = growth * DAY.total_seconds()
-    days = free / daily
-    finding += f". At {number_text(daily / _GB)} GB a day, the disk is full in {counted(days, 'day')}."
-    return _running_out("disk", days, finding, fix)
+def _channels(folder: DataFolder, config: Config) -> Iterator[Check]:
+    """Sends nothing."""
+    for name, channel in config.channels.items():
+        try:
+            if channel.kind != "mail":
+                secret_of(folder, name, channel)
+        except VdiscopeError as error:
+            yield Check("notifications", "error", str(error), "Mend that. A variable must be set for `doctor` too.")
+    status = read_status(folder)
+    if failing := status.get("mail_failing"):
+        finding = f"Messages could not be made or delivered for {failing:.0f} of the reports and channels."
+        yield Check("notifications", "error", finding, "Read the server's log.")
+    if (config.reports or config.channels) and is_served(folder) and "mail_up" not in status:
+        finding = "The server runs without its mail process, so it sends nothing."
+        yield Check("notifications", "warning", finding, "Add `--only mail`, unless another server sends them.")
+
+
+def _disk(health: Table, config: Config) -> Check:
+    outlook = forecast(health, config.retention)
+    if outlook.free_bytes < GB:
+        return Check("disk", "error", f"Only {number_text(outlook.free_bytes / GB)} GB are free.", FIX)
+    return _running_out("disk", math.inf if outlook.days is None else outlook.days, str(outlook), FIX)
 
 
 def _running_out(check: str, days: float, finding: str, fix: str) -> Check:
-    if days >= _DAYS_FOR_WARNING:
+    if days >= DAYS_FOR_WARNING:
         return Check(check, "ok", finding)
-    return Check(check, "error" if days < _DAYS_FOR_ERROR else "warning", finding, fix)
+    return Check(check, "error" if days < DAYS_FOR_ERROR else "warning", finding, fix)

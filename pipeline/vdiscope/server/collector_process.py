@@ -7,17 +7,22 @@ for its own. There a crash can store a segment twice, with the same arrival, and
 
 import logging
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from deltalake.exceptions import DeltaError
 
+from vdiscope import supervision
 from vdiscope._collector import Collector, Flush
-from vdiscope.config import durable
+from vdiscope.config import durable, last_good, reserve
 from vdiscope.config.folder import DataFolder
-from vdiscope.config.settings import load_config
+from vdiscope.config.settings import Config, Server, load_config
 from vdiscope.config.tokens import load_tokens, note_source
 from vdiscope.errors import VdiscopeError
+from vdiscope.server.faults import DISK_FULL, faults
 from vdiscope.server.network import tls_files
+from vdiscope.server.ready import note_url, withdraw_url
 from vdiscope.server.status import prometheus_text, publish, read_status
 from vdiscope.store.samples import LIVE, Samples, table_file
 
@@ -27,10 +32,43 @@ _WRITER = "collector"
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 2
 _STATUS_SECONDS = 2
+# Agents have given up by then, so a log that takes longer counts towards a hang.
+_SLOWEST_WRITE_SECONDS = 10
 
 
 def run(folder: DataFolder, address: str, stop: threading.Event, ready: Callable[[str], None]) -> None:
-    samples, config = Samples(folder), load_config(folder)
+    samples = Samples(folder)
+    collector, config = last_good.load(folder, "collector", lambda site: _start(site, samples, address))
+    note_source(folder, "write")
+    note_url(folder, f"{'https' if config.tls else 'http'}://{collector.address}")
+    reporter = _Reporter(folder, collector, config.server)
+    reporter.report()
+    threading.Thread(target=reporter.keep_reporting, args=[stop], daemon=True).start()
+    ready(collector.address)
+    while not stop.is_set():
+        if collector.log_busy_seconds() < _SLOWEST_WRITE_SECONDS:
+            supervision.beat()
+        try:
+            if flush := collector.next_flush(_POLL_SECONDS):
+                _store(collector, samples, flush)
+            reporter.stored_at = time.monotonic()
+        except (OSError, DeltaError) as error:
+            log.error("Cannot store samples. They are safe in the log, and will be tried again: %s", error)
+            stop.wait(_RETRY_SECONDS)
+    collector.stop()
+    withdraw_url(folder)
+    try:
+        while flush := collector.next_flush(0):
+            supervision.beat()
+            _store(collector, samples, flush)
+    except (OSError, DeltaError) as error:
+        raise VdiscopeError(
+            f"Cannot store samples. They are safe in the log until the next start: {error}"
+        ) from None
+
+
+def _start(folder: DataFolder, samples: Samples, address: str) -> tuple[Collector, Config]:
+    config = load_config(folder)
     tls = tls_files(folder, config, address)
     tokens = load_tokens(folder)
     stored = _stored_up_to(samples)
@@ -46,41 +84,36 @@ def run(folder: DataFolder, address: str, stop: threading.Event, ready: Callable
         )
     except (OSError, ValueError) as error:
         raise VdiscopeError(f"Cannot take writes on {address}: {error}") from None
-    note_source(folder, "write")
-    _note_status(folder, collector)
-    threading.Thread(target=_keep_noting_status, args=(folder, collector, stop), daemon=True).start()
-    ready(collector.address)
-    while not stop.is_set():
-        try:
-            if flush := collector.next_flush(_POLL_SECONDS):
-                _store(collector, samples, flush)
-        except (OSError, DeltaError) as error:
-            log.error("Cannot store samples. They are safe in the log, and will be tried again: %s", error)
-            stop.wait(_RETRY_SECONDS)
-    collector.stop()
-    try:
-        while flush := collector.next_flush(0):
-            _store(collector, samples, flush)
-    except (OSError, DeltaError) as error:
-        raise VdiscopeError(
-            f"Cannot store samples. They are safe in the log until the next start: {error}"
-        ) from None
+    return collector, config
 
 
-def _keep_noting_status(folder: DataFolder, collector: Collector, stop: threading.Event) -> None:
-    """On a thread of its own, so that the figures still move while storing is stuck."""
-    while not stop.wait(_STATUS_SECONDS):
-        _note_status(folder, collector)
+class _Reporter:
+    """Keeps `/ready` and `/metrics` true. It has a thread of its own, since storing may be stuck."""
 
+    def __init__(self, folder: DataFolder, collector: Collector, settings: Server) -> None:
+        self._folder, self._collector, self._settings = folder, collector, settings
+        self.stored_at = time.monotonic()
 
-def _note_status(folder: DataFolder, collector: Collector) -> None:
-    figures = {
-        name if name.startswith("pending") else f"{name}_total": count
-        for name, count in collector.counters().items()
-    }
-    publish(folder, "collector", figures)
-    # On a full disk the published figures are old.
-    collector.set_metrics(prometheus_text(read_status(folder) | figures))
+    def keep_reporting(self, stop: threading.Event) -> None:
+        while not stop.wait(_STATUS_SECONDS):
+            with suppress(OSError):
+                self.report()
+
+    def report(self) -> None:
+        collector = self._collector
+        # Refused before the last byte is gone, or writes would take the reserve as soon as it is given up.
+        collector.refuse_writes(DISK_FULL if reserve.is_disk_full(self._folder) else None)
+        figures: dict[str, float] = {
+            name if name.startswith("pending") else f"{name}_total": count
+            for name, count in collector.counters().items()
+        }
+        figures["writes_refused"] = int(collector.write_fault() is not None)
+        figures["store_lag_seconds"] = round(time.monotonic() - self.stored_at)
+        publish(self._folder, "collector", figures)
+        # On a full disk the published figures are old. And while this runs, the collector is up.
+        status = read_status(self._folder) | figures | {"collector_up": 1}
+        collector.set_metrics(prometheus_text(status))
+        collector.set_faults([each.text for each in faults(status, self._settings, time.time())])
 
 
 def _stored_up_to(samples: Samples) -> int:

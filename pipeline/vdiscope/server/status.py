@@ -15,16 +15,19 @@ _SHARE_SECONDS = 10
 _STALE_SECONDS = 120
 
 
-def publish(folder: DataFolder, part: str, figures: Mapping[str, float]) -> None:
-    """Never fails and never syncs: a full disk must not stop a part from working."""
+def publish(folder: DataFolder, part: str, figures: Mapping[str, float]) -> bool:
+    """False if it failed. It never raises and never syncs: a full disk must not stop a part from working."""
     with suppress(OSError):
         draft = _path(folder, part).with_suffix(".draft")
         draft.write_text(json.dumps(dict(figures)), encoding="utf-8")
         draft.replace(_path(folder, part))
+        return True
+    return False
 
 
 def withdraw(folder: DataFolder, part: str) -> None:
-    _path(folder, part).unlink(missing_ok=True)
+    with suppress(OSError):
+        _path(folder, part).unlink(missing_ok=True)
 
 
 def _path(folder: DataFolder, part: str) -> Path:
@@ -36,8 +39,17 @@ def read_status(folder: DataFolder) -> dict[str, float]:
     figures: dict[str, float] = {}
     for path in sorted(folder.state.glob("status-*.json")):
         with suppress(OSError, ValueError):
-            figures |= json.loads(path.read_text(encoding="utf-8"))
+            figures |= json.loads(_read(path))
     return figures
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except PermissionError:
+        # Windows refuses a reader for the moment in which the file is replaced.
+        time.sleep(0.05)
+        return path.read_text(encoding="utf-8")
 
 
 def keep_sharing(folder: DataFolder, stop: threading.Event) -> None:

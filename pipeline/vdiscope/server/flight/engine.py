@@ -3,10 +3,10 @@
 import multiprocessing
 import os
 import re
-import signal
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
@@ -19,12 +19,17 @@ from vdiscope.config.query import Query
 from vdiscope.query.views import macros, new_database
 from vdiscope.server.flight import guard, wire
 from vdiscope.server.flight.refusal import Refusal
+from vdiscope.server.signals import leave_the_console_to_the_supervisor
 from vdiscope.store.opening import storage_of
 
 # Grafana's query builder looks for tables in this schema only.
 SCHEMA = "iox"
 # How Grafana writes `$__timeFrom` and `$__timeTo`. DuckDB would drop the offset, and shift the range by hours.
 _TIME_WITH_OFFSET = re.compile(r"cast\('(\d{4}-\d\d-\d\dT[\d:.]+[+-]\d\d:\d\d)' as timestamp\)")
+# In CPU time, which does not depend on how many other queries are running.
+_TRIAL_SECONDS = 0.5
+_INTERRUPT_SECONDS = 1
+_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,16 @@ class Task:
     statements: Sequence[str]
     sql: str
     parameters: Mapping[str, object]
+    is_trial: bool = False
+
+
+class TooHeavy(Exception):
+    """The query needs more than a trial allows."""
 
 
 def serve(pipe: Connection, folder: DataFolder, limits: Query) -> None:
-    """Answers each `Task` with a `Result` or a `Refusal`."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Answers each `Task` with a `Result`, a `Refusal` or `TooHeavy`."""
+    leave_the_console_to_the_supervisor()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(psutil.Error):
         # As low as the jobs, so that writes come first and findings are not starved.
@@ -85,16 +95,52 @@ def _end_with_parent() -> None:
 
 def _answer(
     connection: duckdb.DuckDBPyConnection, task: Task, limits: Query, own_macros: set[str]
-) -> wire.Result | Refusal:
+) -> wire.Result | Refusal | TooHeavy:
     try:
         for statement in task.statements:
             connection.execute(statement)
     except duckdb.Error as error:
         return Refusal("unavailable", f"Cannot read the tables: {error}")
     sql = _TIME_WITH_OFFSET.sub(r"cast(cast('\1' as timestamptz) as timestamp)", task.sql)
+    if not task.is_trial:
+        return _run(connection, sql, task.parameters, limits, own_macros)
+    with _interrupted_if_heavy(connection) as interrupted:
+        answer = _run(connection, sql, task.parameters, limits, own_macros)
+    return TooHeavy() if interrupted.is_set() and isinstance(answer, Refusal) else answer
+
+
+@contextmanager
+def _interrupted_if_heavy(connection: duckdb.DuckDBPyConnection) -> Iterator[threading.Event]:
+    done, interrupted, deadline = threading.Event(), threading.Event(), time.process_time() + _TRIAL_SECONDS
+
+    def watch() -> None:
+        while not done.wait(_POLL_SECONDS):
+            if time.process_time() > deadline + _INTERRUPT_SECONDS:
+                # An interrupt waits for the running function to return.
+                os._exit(0)
+            if time.process_time() > deadline:
+                interrupted.set()
+                connection.interrupt()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield interrupted
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _run(
+    connection: duckdb.DuckDBPyConnection,
+    sql: str,
+    parameters: Mapping[str, object],
+    limits: Query,
+    own_macros: set[str],
+) -> wire.Result | Refusal:
     try:
         guard.check(connection, sql, own_macros)
-        return wire.result_of(connection.sql(sql, params=task.parameters or None), limits)
+        return wire.result_of(connection.sql(sql, params=parameters or None), limits)
     except Refusal as refusal:
         return refusal
     except (duckdb.FatalException, duckdb.InternalException) as error:

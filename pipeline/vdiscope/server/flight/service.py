@@ -18,9 +18,11 @@ from google.protobuf.message import DecodeError
 from pyarrow import flight
 from pydantic import BaseModel, ValidationError
 
+from vdiscope import supervision
+from vdiscope.config import last_good
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.query import DATABASE, Query
-from vdiscope.config.settings import load_config
+from vdiscope.config.settings import Config, load_config
 from vdiscope.config.tokens import load_tokens, note_source
 from vdiscope.errors import VdiscopeError
 from vdiscope.server.flight.held import HeldResults
@@ -35,6 +37,7 @@ _MOST_REQUEST_BYTES = 2 * 2**20
 # An error travels in a header, and clients drop a reply whose headers pass 8 KiB.
 _MOST_ERROR_BYTES = 800
 _CLOSING_SECONDS = 3
+_POLL_SECONDS = 0.25
 _ERRORS: Mapping[Kind, Callable[[str], Exception]] = {
     # Not InvalidArgument, to which pyarrow would add a traceback for the viewer to read.
     "invalid": flight.FlightServerError,
@@ -46,10 +49,31 @@ _ERRORS: Mapping[Kind, Callable[[str], Exception]] = {
 
 
 def run(folder: DataFolder, address: str, stop: threading.Event, ready: Callable[[str], None]) -> None:
-    config = load_config(folder)
+    # The views follow the folder's own files, also where the settings are the last good ones.
+    service = last_good.load(
+        folder, "query-port", lambda site: _start(folder, load_config(site), address, stop)
+    )
+    note_source(folder, "read")
+    ready(f"{address.rpartition(':')[0]}:{service.port}")
+    while not stop.is_set():
+        if not service.workers.is_stuck():
+            supervision.beat()
+        service.held.drop_expired(time.monotonic())
+        # Not `stop.wait`, which would count as a heartbeat.
+        time.sleep(_POLL_SECONDS)
+    closing = threading.Thread(target=service.shutdown, daemon=True)
+    closing.start()
+    closing.join(_CLOSING_SECONDS)
+    if closing.is_alive():
+        # gRPC would wait for ever on a client that has stopped reading. The workers end with this process.
+        os._exit(0)
+    service.workers.close()
+
+
+def _start(folder: DataFolder, config: Config, address: str, stop: threading.Event) -> "Service":
     tls = tls_files(folder, config, address)
     try:
-        service = Service(
+        return Service(
             folder,
             config.query,
             stop,
@@ -59,17 +83,6 @@ def run(folder: DataFolder, address: str, stop: threading.Event, ready: Callable
         )
     except (pa.ArrowException, flight.FlightError, OSError) as error:
         raise VdiscopeError(f"Cannot take queries on {address}: {error}") from None
-    note_source(folder, "read")
-    ready(f"{address.rpartition(':')[0]}:{service.port}")
-    while not stop.wait(1):
-        service.held.drop_expired(time.monotonic())
-    closing = threading.Thread(target=service.shutdown, daemon=True)
-    closing.start()
-    closing.join(_CLOSING_SECONDS)
-    if closing.is_alive():
-        # gRPC would wait for ever on a client that has stopped reading. The workers end with this process.
-        os._exit(0)
-    service.workers.close()
 
 
 class TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[misc]

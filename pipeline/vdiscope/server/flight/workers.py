@@ -6,7 +6,6 @@ other query with it.
 """
 
 import multiprocessing
-import queue
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +17,7 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.config.query import Query
 from vdiscope.query.latest import Latest, changes
 from vdiscope.server.flight import engine
+from vdiscope.server.flight.lanes import Lanes
 from vdiscope.server.flight.refusal import Refusal
 from vdiscope.server.flight.wire import Result
 
@@ -32,8 +32,8 @@ _OVERHEAD_MB = 256
 class Worker:
     """Its process starts when it is first needed."""
 
-    def __init__(self, folder: DataFolder, limits: Query) -> None:
-        self._folder, self._limits = folder, limits
+    def __init__(self, folder: DataFolder, limits: Query, *, is_express: bool = False) -> None:
+        self._folder, self._limits, self._is_express = folder, limits, is_express
         self._process: Any = None
         self._defined: Mapping[str, str] = {}
 
@@ -67,16 +67,20 @@ class Worker:
     ) -> Result:
         try:
             self.start()
-            self._pipe.send(engine.Task(changes(self._defined, views), sql, parameters))
+            self._pipe.send(engine.Task(changes(self._defined, views), sql, parameters, self._is_express))
             self._defined = views
             self._watch(cancelled)
-            answer: Result | Refusal = self._pipe.recv()
+            answer: Result | Refusal | engine.TooHeavy = self._pipe.recv()
         except Refusal:
             self.end()
             raise
         except (EOFError, OSError, psutil.Error):
             self.end()
+            if self._is_express:
+                raise engine.TooHeavy from None
             raise Refusal("unavailable", "The process that ran this query ended without an answer.") from None
+        if isinstance(answer, engine.TooHeavy):
+            raise answer
         if isinstance(answer, Refusal):
             if answer.kind == "unavailable":
                 self.end()
@@ -103,32 +107,45 @@ class Workers:
     def __init__(self, folder: DataFolder, limits: Query) -> None:
         self._limits = limits
         self._latest = Latest(folder)
-        self._all = [Worker(folder, limits) for _ in range(limits.concurrent_queries)]
-        # The one used last is used next, so a quiet server keeps one warm process.
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for worker in self._all:
-            self._idle.put(worker)
+        ordinary = [Worker(folder, limits) for _ in range(limits.concurrent_queries)]
+        self._lanes = Lanes(ordinary, Worker(folder, limits, is_express=True))
+        self._all = [*ordinary, self._lanes.express]
+        self._taken_at: dict[Worker, float] = {}
 
     def run(self, sql: str, parameters: Mapping[str, object], cancelled: Callable[[], bool]) -> Result:
-        worker = self._take()
-        try:
-            if cancelled():
-                raise Refusal("cancelled", "The query was cancelled.")
-            return worker.run(self._latest.statements(), sql, parameters, cancelled)
-        except (DeltaError, OSError) as error:
-            raise Refusal("unavailable", f"Cannot read the tables: {error}") from None
-        finally:
-            self._idle.put(worker)
+        # Long enough for any query ahead to end.
+        with self._lanes.place(sql, 2 * self._limits.max_seconds) as place:
+            while True:
+                with self._lanes.worker(place, cancelled) as worker:
+                    try:
+                        return self._run_on(worker, sql, parameters, cancelled)
+                    except engine.TooHeavy:
+                        self._lanes.mark_heavy(sql)
+
+    def is_stuck(self) -> bool:
+        """A query has held its worker for longer than it may run, so it waits where no limit reaches it."""
+        oldest = min(self._taken_at.copy().values(), default=time.monotonic())
+        return time.monotonic() - oldest > self._limits.max_seconds + _QUICK_SECONDS
 
     def close(self) -> None:
         for worker in self._all:
             worker.end()
 
-    def _take(self) -> Worker:
+    def _run_on(
+        self, worker: Worker, sql: str, parameters: Mapping[str, object], cancelled: Callable[[], bool]
+    ) -> Result:
+        self._taken_at[worker] = time.monotonic()
         try:
-            # Long enough for any query ahead to end.
-            return self._idle.get(timeout=2 * self._limits.max_seconds)
-        except queue.Empty:
-            raise Refusal(
-                "unavailable", "The query server is too busy (concurrent_queries under [query]). Try again."
-            ) from None
+            views = self._latest.statements()
+            try:
+                return worker.run(views, sql, parameters, cancelled)
+            except Refusal as refusal:
+                # `forget` and a full disk delete replaced files at once, also from under a query.
+                if "IO Error" not in refusal.message or (newer := self._latest.statements()) == views:
+                    raise
+            self._taken_at[worker] = time.monotonic()
+            return worker.run(newer, sql, parameters, cancelled)
+        except (DeltaError, OSError) as error:
+            raise Refusal("unavailable", f"Cannot read the tables: {error}") from None
+        finally:
+            del self._taken_at[worker]
