@@ -89,7 +89,7 @@ def _write(path, seed, row_count):
             print(f'"{stamp:%m/%d/%Y %H:%M:%S}"', ",".join(spelled[values].tolist()), sep=",", file=file)
 
 
-def _file(options, row_count):
+def esxtop_file(options, row_count):
     name = f"esxtop-{options.seed}-{row_count}"
     return (
         prepared(options, name, lambda folder: _write(folder / "esxtop.csv", options.seed, row_count))
@@ -99,7 +99,7 @@ def _file(options, row_count):
 
 def prepare(options):
     row_count = round(ROWS * options.scale)
-    return row_count, _file(options, row_count), _file(options, LONGER * row_count)
+    return row_count, esxtop_file(options, row_count), esxtop_file(options, LONGER * row_count)
 
 
 def _import(options, file):

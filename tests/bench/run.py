@@ -20,6 +20,7 @@ ROWS = [
     "fleet_queries",
     "raw_queries",
     "esxtop_import",
+    "wide_report",
     "job_cycle",
     "large_cycle",
     "startup",

@@ -7,23 +7,18 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import at, fill, nanos, program, run
-from report_support import FORMULA, SCRIPT, TWO_LINES, counter, machine
+from report_support import FORMULA, QUIET_BROWSER, SCRIPT, TWO_LINES, counter, machine
 from vdiscope.config.folder import DataFolder
 from vdiscope.reports.kinds import build_report
 from vdiscope.reports.page import write_page
 from vdiscope.reports.studies import write_capacity, write_compare, write_knee
 from vdiscope.studies.results import Capacity, Comparison, Growth, Knee, LoadCurve, Observation, ResourceFit
 
-QUIET = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-
 
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET.split())
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET_BROWSER)
 
 
 @pytest.fixture

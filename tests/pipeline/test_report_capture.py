@@ -99,6 +99,22 @@ def test_a_short_capture_is_drawn_sample_by_sample_and_asked_only_for_what_it_ca
     assert "vSphere" not in needs and "esxtop" not in needs
 
 
+def test_the_busiest_process_is_named_with_its_share_of_the_machine_and_its_peak(tmp_path):
+    """Two minutes on two CPUs. The two chromes take 20% of a CPU each, and the scan 120% in the second minute."""
+    columns = {f"Processor({cpu})\\% Processor Time": [50] * 60 for cpu in (0, 1, "_Total")}
+    loads = {"chrome": [20] * 60, "chrome#1": [20] * 60, "scan": [" "] * 30 + [120] * 30, "Idle": [100] * 60}
+    columns |= {f"Process({name})\\% Processor Time": load for name, load in loads.items()}
+    report = capture(tmp_path, columns)
+    [table] = section(report, "Busiest processes").tables
+    assert [(row["process"], row["cpu_pct"], row["cpu_pct_peak"], row["peak_at"]) for row in table.rows] == [
+        ("scan", pytest.approx(30), pytest.approx(60), at(1)),
+        ("chrome", pytest.approx(20), pytest.approx(20), at(0)),
+    ]
+    assert "The busiest process is scan, at 30" in report.verdict.detail
+    [listing] = section(report, "The estate").fleet.machines["pc"].windows[0].listings
+    assert [(row[0], float(row[1])) for row in listing.rows] == [("scan", 30), ("chrome", 20)]
+
+
 def test_a_snapshot_of_esxtop_shows_its_ballooning(tmp_path):
     columns = {"Machine MBytes": 8192, "Free MBytes": 512, "Memctl Current MBytes": 5120}
     columns = {f"Memory\\{name}": [value] * 3 for name, value in columns.items()}

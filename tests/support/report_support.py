@@ -15,6 +15,15 @@ from harness import T0, nanos
 from vdiscope.periods import MINUTE
 
 USER, PASSWORD = "reports", "open sesame"
+# Keeps Chromium off the network.
+QUIET_BROWSER = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 SCRIPT, FORMULA, TWO_LINES = "<script>x</script>", "=1+1", "two\nbcc: lines"
 
 

@@ -84,7 +84,7 @@ def _print_summary(scope: Scope, report: Report) -> None:
     print(f"{'Simulated data: ' * scope.simulated}{_held(scope).text}")
     _incidents(scope, report.verdict)
     if "Busiest processes" in tables:
-        _table(_without(tables["Busiest processes"], "peak_at"), _MOST_MACHINES)
+        _table(tables["Busiest processes"], _MOST_MACHINES)
     _table(_without(tables["Worst counters"], "path", "level"), _MOST_COUNTERS)
     _table(tables["Cost per user"])
     for sentence in figures.plateau_sentences(scope):

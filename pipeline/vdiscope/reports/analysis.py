@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vdiscope.definitions.inventory import HYPERVISORS
-from vdiscope.display import counted, number_text
+from vdiscope.display import counted
 from vdiscope.periods import HOUR
 from vdiscope.reports import figures
 from vdiscope.reports.busiest import busiest_section
@@ -65,7 +65,11 @@ def _with_leaders(verdict: Verdict, scope: Scope, capture: Capture, busiest: Sec
         row = table.rows[0]
         kind, name = ("process", row["process"]) if "process" in row else ("VM", row["host"])
         if row["cpu_pct"]:
-            said.append(f"The busiest {kind} is {name}, at {number_text(row['cpu_pct'])}% CPU.")
+            said.append(f"The busiest {kind} is {name}, at {quantity(row['cpu_pct'], '%')} CPU.")
+        elif row.get("busy_cpus"):
+            said.append(f"The busiest {kind} is {name}, with {quantity(row['busy_cpus'], 'CPUs')} busy.")
+        elif row.get("mem_gb"):
+            said.append(f"The largest {kind} is {name}, with {quantity(row['mem_gb'], 'GB')}.")
     return replace(verdict, detail=" ".join(said))
 
 

@@ -19,6 +19,7 @@ _PROCESSES = {
     "user_name": "User",
     "cpu_pct": "CPU %",
     "cpu_pct_peak": "Peak %",
+    "busy_cpus": "CPUs busy",
     "peak_at": "Peak at",
     "mem_gb": "Most memory GB",
     "io_per_s": "I/O a second",
@@ -62,25 +63,28 @@ def in_windows(table: str) -> str:
 
 def _processes(scope: Scope, stretches: Stretches, most: int, together: bool = False) -> list[Record]:
     """A mean is over all the minutes with process data, so a program that ran for half of them counts half."""
-    if not stretches or not scope.ask("FROM duckdb_views() WHERE view_name = 'process_minutes'"):
+    if not stretches:
         return []
+    busiest = "cpu_pct DESC, busy_cpus DESC, mem_gb DESC, io_per_s DESC, process, host, user_name"
     among = "" if together else "PARTITION BY place"
     return scope.ask(
         f"""WITH minutes AS (
                 SELECT place, host, process, user_name, time,
-                    sum(cpu_pct) AS cpu, sum(mem_gb) AS memory, sum(io_per_s) AS io
+                    sum(cpu_pct) AS cpu, sum(busy_cpus) AS busy, sum(mem_gb) AS memory, sum(io_per_s) AS io
                 FROM {in_windows("process_minutes")} GROUP BY ALL),
             covered AS (SELECT place, count(DISTINCT time) AS covered FROM minutes GROUP BY place)
             SELECT place, host, process, user_name,
                 sum(cpu) / covered AS cpu_pct, max(cpu) AS cpu_pct_peak,
-                arg_min(time, (-cpu, time)) FILTER (cpu > 0) AS peak_at,
+                -- A share needs the number of CPUs, which a log may lack.
+                if(count(cpu) = 0, sum(busy) / covered, NULL) AS busy_cpus,
+                arg_min(time, (-busy, time)) FILTER (busy > 0) AS peak_at,
                 max(memory) AS mem_gb, sum(io) / covered AS io_per_s
             FROM minutes JOIN covered USING (place) WHERE process IS NOT NULL
             GROUP BY place, host, process, user_name, covered
-            QUALIFY row_number() OVER ({among} ORDER BY cpu_pct DESC, mem_gb DESC, process, host, user_name) <= {most}
+            QUALIFY row_number() OVER ({among} ORDER BY {busiest}) <= {most}
                 OR mem_gb > 0 AND row_number() OVER ({among} ORDER BY mem_gb DESC, process) <= {_OTHER_LEADERS}
                 OR io_per_s > 0 AND row_number() OVER ({among} ORDER BY io_per_s DESC, process) <= {_OTHER_LEADERS}
-            ORDER BY cpu_pct DESC, mem_gb DESC, process, host, user_name""",
+            ORDER BY {busiest}""",
         **window_values(stretches),
     )
 
