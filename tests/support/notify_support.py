@@ -5,6 +5,9 @@ import os
 import socket
 import ssl
 import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import trustme
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import load_site
