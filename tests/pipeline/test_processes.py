@@ -49,6 +49,8 @@ LINES = [
     line(0, process("no-cpus", "app") + " Percent_Processor_Time=150"),
     *(line(0, process("total", name) + f" Percent_Processor_Time={value}") for name, value in
       (("_Total", 797), ("Idle", 597), ("app", 120), ("app#1", 80))),
+    *(line(60, process("total", name) + f" Percent_Processor_Time={value}") for name, value in
+      (("_Total", 640), ("app", 120))),
     *(line(seconds, process("glitch", "app") + f" Percent_Processor_Time={value}") for seconds, value in
       ((0, 100), (20, 4e9), (40, 200))),
     *(line(seconds, process("brief", "app") + " Percent_Processor_Time=30") for seconds in (0, 20, 40)),
@@ -103,6 +105,7 @@ def test_only_a_processs_own_id_is_taken_off_its_name(store):
 def test_the_share_needs_the_number_of_cpus_which_the_total_gives(store):
     assert programs(store, "no-cpus", "cpu_pct, busy_cpus") == [("app", None, 1.5)]
     assert programs(store, "total", "cpu_pct") == [("app", 100 * 2 / 8)]
+    assert programs(store, "total", "cpu_pct", minute=1) == [("app", None)]
 
 
 def test_an_impossible_reading_changes_no_mean(store):

@@ -147,27 +147,37 @@ def _labelled(series: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
         .when(source == "Process V2")
         .then(instance.str.extract(r":(\d+)$"))
     )
-    return (
-        series.with_columns(
+    names = ["measurement", "object", "instance", "tags", "counter"]
+    # Machines share these names, so each is read only once.
+    labels = (
+        series.select(names)
+        .unique()
+        .with_columns(
             group_key=pl.coalesce("object", "measurement").str.to_lowercase(),
             counter_key=pl.col("counter").str.to_lowercase(),
         )
         .join(_names(catalog), on=["group_key", "counter_key"])
-        .with_columns(
+        .select(
+            *names,
+            "source",
+            "field",
+            label=pl.struct("source", "instance", "tags").rank("dense"),
             process=name.str.replace(r"(?i)(.)\.exe$", "$1"),
             named_pid=pid.cast(pl.Float64, strict=False),
             session_id=pl.when(source == HELPER).then(tag("session_id").cast(pl.Int64, strict=False)),
             account=pl.when(source == PROCSTAT).then(tag("user")),
         )
         # Only the helper has a line without a name: the rest of a session.
-        .filter(pl.col("process").is_not_null() | (source == HELPER) | (source == _INPUT_DELAY))
+        .filter(pl.col("process").is_not_null() | (source == HELPER))
     )
+    return series.join(labels, on=names, nulls_equal=True)
 
 
 def _samples(series: pl.DataFrame) -> pl.DataFrame:
     """A row for each process and sample, in the units of the table."""
     labels = ["host", "origin", "source", *_PROGRAM, "named_pid"]
-    series = series.with_columns(key=pl.struct("host", "origin", "source", "instance", "tags").rank("dense"))
+    first = pl.col("index").cast(pl.Int64).first().over("host", "origin", "label")
+    series = series.with_row_index().with_columns(key=first)
     fields = {name: pl.when(pl.col("field") == name).then("value") for name in _FIELDS}
     sent = {name: value.max() for name, value in fields.items() if name in series["field"]}
 
@@ -190,12 +200,12 @@ def _samples(series: pl.DataFrame) -> pl.DataFrame:
     memory = pl.coalesce("private", "private_working_set", "working_set")
     return (
         series.lazy()
-        .select(pl.col("key").cast(pl.Int64), "field", "time", "tie", "value")
+        .select("key", "field", "time", "tie", "value")
         .explode("time", "tie", "value")
         .group_by("key", "time", "tie")
         .agg(**sent)
         .with_columns(pl.lit(None, pl.Float64).alias(name) for name in _FIELDS if name not in sent)
-        .join(series.lazy().select(pl.col("key").cast(pl.Int64), *labels).unique("key"), on="key")
+        .join(series.lazy().select("key", *labels).unique("key"), on="key")
         .sort("key", "time", "tie")
         .with_columns(pid=pl.coalesce("named_pid", "pid").cast(pl.Int64, strict=False))
         .select(
@@ -223,8 +233,13 @@ def _at_most(value: pl.Expr, most: pl.Expr | float) -> pl.Expr:
 
 
 def _cpus(known: pl.DataFrame, totals: pl.DataFrame) -> pl.DataFrame:
-    """`Process(_Total)` includes Idle, so it gives the count for a log that lists no processors."""
-    counted = totals.group_by("host", MINUTE_OF).agg(counted=pl.col("busy_cpus").median().round())
+    """`Process(_Total)` includes Idle, so it gives the count for a log that lists no processors.
+
+    It falls short when a process ends, and is then seldom near a whole number.
+    """
+    total = pl.col("busy_cpus").median()
+    whole = pl.when((total - total.round()).abs() <= 0.05 + 0.01 * total).then(total.round())
+    counted = totals.group_by("host", MINUTE_OF).agg(counted=whole)
     return (
         known.select(*_CELL, "vcpus")
         .join(counted, on=_CELL, how="full", coalesce=True)
