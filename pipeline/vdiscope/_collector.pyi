@@ -112,12 +112,15 @@ def most_rows(path: Path, counters: Mapping[str, set[str] | None]) -> int | None
 def read_numbers(
     inputs: list[Path], period: tuple[int, int], scratch: Path, counters: Mapping[str, set[str]], least: float
 ) -> Series:
-    """`counters` are by object, or else measurement, all in lower case. Numbers below `least` are left out."""
+    """`counters` are by object, or else measurement, all in lower case. Numbers below `least` are left out.
+
+    A name also matches after a prefix that ends in `_`, `.` or `-`: `cpu` takes `site1_cpu`, and `win_cpu` too.
+    """
 
 def read_texts(
     inputs: list[Path], period: tuple[int, int], scratch: Path, group: str, counters: Sequence[str]
 ) -> Series:
-    """All series of an object or measurement, in lower case. `value` is empty.
+    """All series of an object or measurement, matched as for `read_numbers`. `value` is empty.
 
     Those of `counters` have their content in `text`, and a new row wherever it changes.
     """

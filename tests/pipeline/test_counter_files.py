@@ -108,6 +108,7 @@ FOR_EVERY_FORMAT = {
 }
 FOR_TABLES = {
     "title": lambda text: f"Farm baseline, week 9\n\n{text}".encode(),
+    "title that names the format": lambda text: f"Saved as (PDH-CSV 4.0), by hand\n{text}".encode(),
     "semicolons": lambda text: text.replace(",", ";").encode(),
     "tabs": lambda text: text.replace(",", "\t").encode(),
     "no quotes": lambda text: text.replace('"', "").encode(),

@@ -138,6 +138,18 @@ def test_analyze_says_what_it_found_and_what_it_could_not_evaluate(tmp_path):
     assert not (tmp_path / "vdiscope-data").exists()
 
 
+def test_analyze_takes_a_part_of_the_log_on_the_sites_clock(data, tmp_path):
+    data.mkdir()
+    (data / "vdiscope.toml").write_text('timezone = "Asia/Tokyo"\n')
+    log = blg.Log().counters(blg.Entry("PhysicalDisk", "_Total", "Disk Transfers/sec"))
+    for minute in range(12):
+        log.sample(at(minute), blg.one(100 if 4 <= minute < 8 else 900))
+    (tmp_path / "log.blg").write_bytes(log.bytes())
+    start, end = (f"{at(minute) + timedelta(hours=9):%Y-%m-%dT%H:%M}" for minute in (4, 8))
+    (machine,) = run_json("analyze", "log.blg", "--data", data, "--from", start, "--to", end, cwd=tmp_path)
+    assert machine["iops"] == 100
+
+
 def test_two_machines_called_localhost_are_not_merged(data, tmp_path):
     logs = [perfmon(tmp_path / f"{minutes}.csv", minutes=minutes) for minutes in (3, 4)]
     for log in logs:

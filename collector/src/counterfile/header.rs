@@ -91,8 +91,11 @@ fn without_warning(line: &str) -> &str {
     let before_paths = line.split('\\').next().unwrap_or(line);
     let Some(signature) = before_paths.to_ascii_uppercase().find("(PDH-") else { return line };
     let warning = line[..signature].strip_suffix('"').unwrap_or(&line[..signature]);
-    // After a separator it is a column that was moved.
-    if warning.trim_end_matches(' ').ends_with(SEPARATORS) { line } else { &line[warning.len()..] }
+    let header = &line[warning.len()..];
+    // After a separator it is a column that was moved, and with no path next it is prose that speaks of one.
+    let is_moved = warning.trim_end_matches(' ').ends_with(SEPARATORS);
+    let has_path = Cells::new(header.as_bytes(), separator_of(header)).nth(1).and_then(path_in).is_some();
+    if has_path && !is_moved { header } else { line }
 }
 
 impl Header {

@@ -29,10 +29,18 @@ impl Selection {
         groups: impl Iterator<Item = &'a [u8]>,
         counters: impl Fn() -> C,
     ) -> bool {
-        groups.filter_map(|group| self.counters.get(&lower(group))).any(|wanted| {
+        let takes_one = |wanted: &Option<HashSet<String>>| {
             wanted.as_ref().is_none_or(|wanted| counters().any(|counter| wanted.contains(&lower(counter))))
-        })
+        };
+        groups
+            .map(lower)
+            .any(|group| endings(&group).filter_map(|name| self.counters.get(name)).any(takes_one))
     }
+}
+
+/// The whole name, and then what is left of it after each prefix that Telegraf's `name_prefix` may have added.
+fn endings(group: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(group).chain(group.match_indices(['_', '.', '-']).map(|(at, _)| &group[at + 1..]))
 }
 
 fn lower(name: &[u8]) -> String {

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from vdiscope.cli.options import Data, Format, data_folder, folder_for_real_data
+from vdiscope.cli.options import Data, Format, From, To, data_folder, folder_for_real_data
 from vdiscope.cli.output import print_records, progress_bar, terminal_text
 from vdiscope.config.folder import DataFolder
 from vdiscope.display import counted
@@ -103,6 +103,8 @@ def analyze(
     inventory: InventoryFile = None,
     date_order: DateOrder = None,
     encoding: Encoding = None,
+    start: From = None,
+    end: To = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path(
         "vdiscope-analysis.html"
     ),
@@ -110,7 +112,9 @@ def analyze(
 ) -> None:
     """Summarise files and write a report: figures, findings, and what could not be evaluated. Nothing is stored."""
     from vdiscope.cli.summary import summarise
+    from vdiscope.config.settings import load_config
     from vdiscope.definitions.site import site_files
+    from vdiscope.periods import parse_period
     from vdiscope.store.imports import ImportOptions
 
     _refuse_to_overwrite(out, files)
@@ -121,11 +125,12 @@ def analyze(
             copy = folder.root / path.relative_to(own.root)
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)
+        period = parse_period(start, end, load_config(folder).zone)
         options = ImportOptions(timezone, host, users, None, date_order, encoding)
         loaded = _load(folder, files, options, inventory, keep=False, not_searched=own)
         if loaded.rows:
             _refuse_to_overwrite(out, loaded.paths)
-            summarise(folder, output, out)
+            summarise(folder, output, out, period)
     if loaded.errors:
         raise typer.Exit(1)
 
