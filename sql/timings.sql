@@ -2,6 +2,8 @@
 SELECT
     time,  -- When it was recorded.
     host,  -- The machine that reported it.
+    role,  -- Its role, as in `machines`.
+    pool,  -- Its pool.
     kind,  -- appv_launch, appv_launch_error, appv_mount, appv_publish, logon, logon_phase, broker, http, or your own word.
     name,  -- The application, package, phase or target.
     user_name,  -- Who waited for it.

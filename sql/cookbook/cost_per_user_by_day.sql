@@ -2,11 +2,11 @@
 SELECT
     time::DATE AS day,
     pool,
-    per_user(cpu_mhz * minutes, users * minutes, cpu_mhz_per_user) AS cpu_mhz,
-    per_user(mem_used_gb * minutes, users * minutes, mem_gb_per_user) AS mem_gb,
-    per_user(iops * minutes, users * minutes, iops_per_user) AS iops,
-    per_user(net_kbps * minutes, users * minutes, net_kbps_per_user) AS net_kbps,
-FROM host_minutes
+    weighted_avg(cpu_mhz_per_user, cpu_mhz_per_user_weight) AS cpu_mhz,
+    weighted_avg(mem_gb_per_user, mem_gb_per_user_weight) AS mem_gb,
+    weighted_avg(iops_per_user, iops_per_user_weight) AS iops,
+    weighted_avg(net_kbps_per_user, net_kbps_per_user_weight) AS net_kbps,
+FROM figures_between('-infinity', 'infinity')
 WHERE role = 'session-host'
 GROUP BY day, pool
 ORDER BY day, pool

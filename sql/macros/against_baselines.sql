@@ -15,21 +15,21 @@ measured AS (
         arg_max(role, time) AS role,
         arg_max(cpu_basis, time) AS basis,
         string_split(arg_max(coalesce(named, baseline), time), ' ') AS names,
-        avg(b.users) AS load,
+        $rollup_users AS load,
         year(max(time)) AS measured_in,
         MAP {
-            'users': avg(b.users),
-            'cpu_pct': avg(cpu_pct),
-            'cpu_mhz_per_user': per_user(cpu_mhz, b.users, cpu_mhz_per_user),
-            'mem_gb_per_user': per_user(mem_used_gb, b.users, mem_gb_per_user),
-            'iops_per_user': per_user(iops, b.users, iops_per_user),
-            'net_kbps_per_user': per_user(net_kbps, b.users, net_kbps_per_user),
-            'vcpus': avg(vcpus),
-            'vcpus_per_core': avg(vcpus_per_core),
-            'users_per_core': avg(b.users / cpu_cores),
-            'users_per_vcpu': avg(b.users / vcpus)
+            'users': $rollup_users,
+            'cpu_pct': $rollup_cpu_pct,
+            'cpu_mhz_per_user': $rollup_cpu_mhz_per_user,
+            'mem_gb_per_user': $rollup_mem_gb_per_user,
+            'iops_per_user': $rollup_iops_per_user,
+            'net_kbps_per_user': $rollup_net_kbps_per_user,
+            'vcpus': $rollup_vcpus,
+            'vcpus_per_core': $rollup_vcpus_per_core,
+            'users_per_core': $rollup_users / $rollup_cpu_cores,
+            'users_per_vcpu': $rollup_users / $rollup_vcpus
         } AS figures,
-    FROM busy b
+    FROM busy
     GROUP BY host
 ),
 reference AS (

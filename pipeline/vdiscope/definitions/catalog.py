@@ -1,7 +1,7 @@
 """The catalog: how counters of any spelling become metrics with one unit."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.config.tomlfile import Model, Place
 from vdiscope.definitions.entries import entries, require_column_name
 from vdiscope.definitions.inventory import Role
+from vdiscope.definitions.limits import Limit, load_limits
 
 # How far back a source may look.
 MAX_EARLIER_MINUTES = 15
@@ -21,6 +22,7 @@ class ObjectDefaults(Model):
     instance_tag: str | None = None
     instances: str | None = None
     skip: str | None = None
+    skip_tags: str | None = None
     role: Role | None = None
 
 
@@ -83,8 +85,10 @@ class MetricFields(Model):
     over_time: Literal["mean", "max", "min"] = "mean"
     weight: str | None = None
     peak: bool = False
+    least: bool = False
     per_user: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9_]*$")
     per_instance: bool = False
+    each_instance: bool = False
 
 
 class Metric(MetricFields):
@@ -97,6 +101,7 @@ class Catalog:
     metrics: Mapping[str, Metric]
     session_metrics: Mapping[str, Metric]
     translations: Mapping[str, list[str]]
+    limits: Sequence[Limit]
 
     @cached_property
     def public(self) -> list[Metric]:
@@ -124,6 +129,11 @@ class Catalog:
             {source.earlier for each in self.metrics.values() for source, _ in each.sources if source.earlier}
         )
 
+    def limit(self, source: Source, counter: str) -> Limit:
+        return next(
+            each for each in self.limits if each.covers(source.object or source.measurement or "", counter)
+        )
+
     def spellings(self, name: str) -> set[str]:
         """The lower-case forms of an English name in perfmon and from Telegraf, in every known language."""
         names = [name, *self.translations.get(name.lower(), [])]
@@ -141,6 +151,8 @@ def telegraf_field(counter: str) -> str:
 def load_catalog(folder: DataFolder) -> Catalog:
     defaults: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, content, place in entries(folder, "objects"):
+        # Objects that are alike share their defaults, also those that a site adds to either.
+        defaults[name.lower()] = defaults[str(content.pop("like", name)).lower()]
         known, given = (
             defaults[name.lower()],
             place.check(ObjectDefaults, content).model_dump(exclude_none=True),
@@ -153,7 +165,10 @@ def load_catalog(folder: DataFolder) -> Catalog:
         for english, local in place.check(RootModel[dict[str, str | list[str]]], content).root.items():
             translations[english.lower()] += [local] if isinstance(local, str) else local
     return Catalog(
-        _metrics(folder, "catalog", defaults), _metrics(folder, "sessions", defaults), translations
+        _metrics(folder, "catalog", defaults),
+        _metrics(folder, "sessions", defaults),
+        translations,
+        load_limits(folder),
     )
 
 

@@ -9,7 +9,7 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.config.tomlfile import Place, read_toml
 
 PACKAGED = Path(__file__).parent / "data"
-KINDS = ("catalog", "sessions", "objects", "languages", "rules", "baselines", "events")
+KINDS = ("catalog", "sessions", "objects", "languages", "limits", "rules", "baselines", "events")
 
 
 def files_of(root: Path, kind: str) -> list[Path]:

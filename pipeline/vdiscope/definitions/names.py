@@ -1,8 +1,6 @@
 """One name for a machine or an account, however its sources spell it."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -30,28 +28,12 @@ def is_nameless(spelling: str) -> bool:
     return short_name(spelling) == "localhost"
 
 
-def qualified(spellings: Iterable[str]) -> set[str]:
-    """The full names of those that have a domain."""
-    return {full_name(name) for name in spellings if full_name(name) != short_name(name)}
-
-
-def clashing(qualified_names: Iterable[str]) -> frozenset[str]:
-    """The names that share their short name with one in another domain."""
-    by_short_name = defaultdict(set)
-    for name in qualified_names:
-        by_short_name[short_name(name)].add(name)
-    return frozenset(name for names in by_short_name.values() if len(names) > 1 for name in names)
-
-
 @dataclass(frozen=True)
 class Naming:
     keep_domains: bool = False
-    clashes: frozenset[str] = frozenset()
+    # Full names whose short name was another machine's first.
+    namesakes: frozenset[str] = frozenset()
 
     def machine(self, spelling: str) -> str:
         name = full_name(spelling)
-        return name if self.keep_domains or name in self.clashes else short_name(name)
-
-
-# Told how machines are spelled in the data, it says how to name them.
-NamingFor = Callable[[Iterable[str]], Naming]
+        return name if self.keep_domains or name in self.namesakes else short_name(name)

@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+import polars as pl
+
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.settings import Config
 from vdiscope.definitions.inventory import Inventory
-from vdiscope.definitions.names import Naming, clashing, short_name
+from vdiscope.definitions.names import Naming, short_name
 from vdiscope.diagnose.checks import Check
 from vdiscope.diagnose.doctor_hosts import check_hosts
 from vdiscope.diagnose.doctor_server import check_ready, check_server, mend_advice
 from vdiscope.display import counted, some_of
 from vdiscope.engine.cycle import Jobs
-from vdiscope.engine.ledger import Ledger
 from vdiscope.errors import VdiscopeError
+from vdiscope.periods import ALL_TIME
 from vdiscope.query.views import connect_to
+from vdiscope.store import derived
 from vdiscope.store.damage import losses
 from vdiscope.store.imports import list_imports
 from vdiscope.store.samples import Samples
@@ -30,8 +33,10 @@ def examine(folder: DataFolder) -> list[Check]:
         fix = f"{mend_advice(folder)} Then run `vdiscope doctor` again for the rest."
         return [Check(check, "error", str(error), fix), *check_ready(folder, Config())]
     site = jobs.site
-    clashes = clashing(Ledger.load(folder).qualified_names)
-    naming = Naming(site.config.analysis.keep_domains, clashes)
+    namesakes = derived.read(
+        jobs.tables["machine_names"], ALL_TIME, ["full_name"], where=pl.col("is_namesake")
+    )
+    naming = Naming(site.config.analysis.keep_domains, frozenset(namesakes["full_name"]))
     simulated = folder.demo_marker.exists()
     with connect_to(folder, site) as connection:
         hosts = check_hosts(connection, jobs.tables.samples, site, naming, simulated=simulated)
@@ -53,7 +58,7 @@ def examine(folder: DataFolder) -> list[Check]:
 
 def _names(naming: Naming) -> Iterator[Check]:
     by_short_name = defaultdict(list)
-    for name in sorted([] if naming.keep_domains else naming.clashes):
+    for name in sorted([] if naming.keep_domains else naming.namesakes):
         by_short_name[short_name(name)].append(name)
     for short, names in by_short_name.items():
         finding = (

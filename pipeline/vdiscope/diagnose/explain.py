@@ -9,18 +9,20 @@ import polars as pl
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.catalog import Catalog, Metric, Source
-from vdiscope.definitions.names import Naming, clashing
+from vdiscope.definitions.names import full_name, short_name
 from vdiscope.engine.cycle import Jobs
-from vdiscope.engine.ledger import Ledger
 from vdiscope.errors import VdiscopeError
 from vdiscope.model import formulas
-from vdiscope.model.host_minutes import host_minutes
-from vdiscope.model.jobs import stated_users
-from vdiscope.model.machines import match, placements
-from vdiscope.model.series import SeriesIndex, machine_names, read_series
+from vdiscope.model.jobs import minutes_from
+from vdiscope.model.machine_jobs import estate_of, machine_series
+from vdiscope.model.machines import Estate
+from vdiscope.model.series import SeriesIndex
+from vdiscope.model.sources import match
 from vdiscope.periods import ALL_TIME, MINUTE, Period, now
 from vdiscope.query.records import Record
 from vdiscope.store import derived
+from vdiscope.store.declaration import Work
+from vdiscope.store.table import Table
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,7 @@ def explain(folder: DataFolder, host: str, name: str, period: Period) -> Explana
     """Explains the latest minute of `period` that has the figure, or else the latest that has any data."""
     jobs = Jobs(folder)
     site, tables, catalog = jobs.site, jobs.tables, jobs.site.catalog
-    naming = Naming(site.config.analysis.keep_domains, clashing(Ledger.load(folder).qualified_names))
-    host, name = naming.machine(host), name.lower()
+    host, name = _host_called(tables["machine_names"], host), name.lower()
     if name not in catalog.figures:
         raise VdiscopeError(f'There is no metric "{name}".{_suggestion(name, list(catalog.figures))}')
     minutes = derived.read(
@@ -63,15 +64,13 @@ def explain(folder: DataFolder, host: str, name: str, period: Period) -> Explana
         raise VdiscopeError(f'There is no data for "{host}" in that period.{_suggestion(host, known)}')
     time, _, stored = minutes.sort(pl.col(name).is_not_null(), "time").row(-1)
 
-    series = read_series(tables.samples, Period(time, time + MINUTE), catalog, catalog.metrics.values())
-    index = SeriesIndex(series, catalog)
-    matched = match(index, catalog.metrics, lambda spellings: naming)
-    earlier = formulas.read_earlier(tables["host_minutes"], Period(time - formulas.LOOK_BACK, time), catalog)
-    again = host_minutes(matched, earlier, site, stated_users(tables.samples)).hosts
+    job = next(each for each in tables.jobs if each.name == "host_minutes")
+    work = Work(job, tables, site, Period(time, time + MINUTE))
+    estate, (index, readings) = estate_of(work), machine_series(work)
+    again = minutes_from(work, match(readings, estate)).hosts
     steps: list[Step] = []
     if again.height and host in again["host"]:
-        as_vm = placements(matched).filter(pl.col("host").cast(pl.String) == host)["machine"]
-        steps = list(_Trace(catalog, index, naming, again, host, [host, *as_vm]).steps(name, 0))
+        steps = list(_Trace(catalog, index, estate, again, host).steps(name, 0))
     span = _span(minutes["time"].sort(), period)
     # A row of a slow log may stand for minutes before the period.
     lengths = (
@@ -81,6 +80,14 @@ def explain(folder: DataFolder, host: str, name: str, period: Period) -> Explana
     )
     with_data, with_figure = int(lengths.sum()), int(lengths.filter(minutes[name].is_not_null()).sum())
     return Explanation(host, catalog.figures[name], span, with_data, with_figure, time, stored, steps)
+
+
+def _host_called(names: Table, spelling: str) -> str:
+    name = full_name(spelling)
+    known = derived.read(names, ALL_TIME, ["host"], where=pl.any_horizontal(pl.col("host", "name") == name))[
+        "host"
+    ]
+    return name if name in known else known[-1] if len(known) else short_name(name)
 
 
 def _span(times: pl.Series, asked: Period) -> Period:
@@ -96,11 +103,9 @@ def _span(times: pl.Series, asked: Period) -> Period:
 class _Trace:
     catalog: Catalog
     index: SeriesIndex
-    naming: Naming
+    estate: Estate
     minute: pl.DataFrame
     host: str
-    # A VM may have another name on its hypervisor than inside.
-    machines: list[str]
     shown: set[str] = field(default_factory=set)
 
     def steps(self, name: str, depth: int) -> Iterator[Step]:
@@ -115,7 +120,11 @@ class _Trace:
             inputs = [total, "users"]
         elif metric is None:
             yield Step(
-                depth, name, value, "", "import --users" if name == "stated_users" else "the inventory"
+                depth,
+                name,
+                value,
+                "",
+                {"stated_users": "import --users", "senders": "its events"}.get(name, "the inventory"),
             )
             inputs = []
         elif (position := row[formulas.source_column(name)]) is None:
@@ -147,14 +156,14 @@ class _Trace:
             series = self.index.candidates(source) if source.inputs else None
             if series is None:
                 continue
-            series = machine_names(series, self.naming, "machine").filter(
-                pl.col("machine").is_in(self.machines)
-            )
+            series = series.filter(self.estate.hosts(series["machine"], series["vm_id"]) == self.host)
             counts = pl.col("left_out").is_null()
             left_out = (
                 pl.when(~counts)
                 .then("left_out")
-                .when(pl.lit(source is not taken))
+                .when(pl.col("highest") > pl.col("most"))
+                .then(pl.lit("some readings cannot be true"))
+                .when(pl.lit(source is not taken and not metric.each_instance))
                 .then(pl.lit("another source comes first"))
                 .when(pl.col("feed") > pl.col("feed").filter(counts).min())
                 .then(pl.lit("another feed comes first"))

@@ -64,7 +64,7 @@ class Batcher:
         while start < period.end:
             window = Period(start, period.end)
             while (parts := self._pieces(window)) > 1:
-                window = Period(start, start + (window.end - start) // step // parts * step)
+                window = Period(start, start + max((window.end - start) // step // parts, 1) * step)
             yield window
             start = window.end
 

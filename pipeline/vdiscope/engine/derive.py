@@ -120,8 +120,6 @@ class Deriver:
         newer = [job for job in self._tables.jobs if job.version > ledger.versions.get(job.name, 0)]
         if everything or ledger.files:
             self.redo_all(self._tables.jobs if everything else newer)
-        if everything and ledger.frozen_before is None:
-            ledger.qualified_names = set()
         ledger.keep_domains = keep_domains
         ledger.versions |= {job.name: job.version for job in newer}
 
@@ -174,7 +172,9 @@ class Deriver:
         self, job: Job, window: Period, silent_until: datetime | None, backlog: Backlog | None = None
     ) -> None:
         def invalidate(table: str, periods: Sequence[Period]) -> None:
-            self._put_off({table: periods}, backlog)
+            for reader in self._tables.jobs:
+                if table in (*reader.inputs, *reader.looks_up):
+                    self._add(reader, overlap(periods, self._held(reader)), backlog)
             self.ledger.save(self._tables.samples.folder)
 
         ledger = self.ledger
@@ -188,7 +188,7 @@ class Deriver:
                 ledger.watermarks,
                 silent_until,
                 invalidate,
-                ledger.qualified_names,
+                ledger.namesakes,
             )
         )
 

@@ -35,8 +35,8 @@ class Ledger(BaseModel):
     # Raw data before this is gone, so what was derived from it must not change.
     frozen_before: datetime | None = None
     # How the derived tables name machines.
-    qualified_names: set[str] = set()
     keep_domains: bool = False
+    namesakes: frozenset[str] = frozenset()
     watermarks: dict[str, datetime] = {}
     # The data folder that derived last, and the `Site.digest` that it used.
     derived_by: str | None = None

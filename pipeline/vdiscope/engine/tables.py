@@ -34,6 +34,9 @@ def _in_order(jobs: list[Job]) -> list[Job]:
     for job in jobs:
         for output in job.outputs:
             makers.setdefault(output.name, set()).add(job.name)
-    graph = {job.name: sorted(name for table in job.inputs for name in makers[table]) for job in jobs}
+    graph = {
+        job.name: sorted(name for table in (*job.inputs, *job.looks_up) for name in makers[table])
+        for job in jobs
+    }
     by_name = {job.name: job for job in jobs}
     return [by_name[name] for name in TopologicalSorter(graph).static_order()]

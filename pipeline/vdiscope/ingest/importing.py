@@ -5,13 +5,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import polars as pl
-
 from vdiscope.config import durable
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.settings import load_config
 from vdiscope.definitions.inventory import read_inventory
-from vdiscope.definitions.names import clashing, is_nameless
+from vdiscope.definitions.names import is_nameless
 from vdiscope.definitions.site import load_site
 from vdiscope.engine.cycle import Jobs
 from vdiscope.engine.ledger import Ledger
@@ -95,14 +93,6 @@ def undo_import(folder: DataFolder, path: Path, *, by_name: bool = True) -> Impo
             raise VdiscopeError(f"{path}: several imports have that name. Give one of {origins}.")
         files = [file for file in samples.files() if origin_of(file) == found[0].origin]
         ledger = Ledger.load(folder)
-        if clashes := clashing(ledger.qualified_names):
-            # If other data has these names too, deriving finds them again.
-            labels = pl.scan_parquet(samples.fetch(files), glob=False).select("host", "instance", "tags")
-            texts = labels.unique().unpivot().collect()["value"].str.to_lowercase()
-            if own := {name for name in clashes if texts.str.contains(name, literal=True).any()}:
-                ledger.qualified_names -= own
-                ledger.save(folder)
-                Jobs(folder).redo_all()
         imports.withdraw(samples, found[0])
     frozen, thinned = ledger.frozen_before, sum(file.rows for file in files) < (found[0].rows or 0)
     if frozen and (thinned or files[0].period.start < frozen):

@@ -1,12 +1,13 @@
 """The SQL expressions of catalog and rule files, and a few that several jobs share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import polars as pl
 
 from vdiscope.config.tomlfile import Place
 
 MINUTE_OF = pl.col("time").dt.truncate("1m")
+DAY_OF = pl.col("time").dt.truncate("1d")
 HOUR_OF = pl.col("time").dt.truncate("1h")
 # rds01 and rds02 are both rds*.
 NAME_STEM = pl.col("host").cast(pl.String).str.replace_all(r"\d+", "*")
@@ -45,3 +46,21 @@ def reduced(value: pl.Expr, how: str) -> pl.Expr:
 
 def tag(name: str) -> pl.Expr:
     return pl.col("tags").str.json_decode(pl.Struct({name: pl.String})).struct[0]
+
+
+def with_domain(host: pl.Expr, domain: pl.Expr) -> pl.Expr:
+    """The agent's `dns_domain` tag tells apart machines with one short name."""
+    lacks_one = ~host.str.contains(".", literal=True) & (domain != "")
+    return pl.when(lacks_one).then(pl.concat_str(host, domain, separator=".")).otherwise(host)
+
+
+def each_name(names: pl.Series, naming: Callable[[str], str]) -> pl.Series:
+    distinct = names.unique().drop_nulls()
+    return names.replace_strict(
+        distinct, [naming(name) for name in distinct], default=None, return_dtype=pl.String
+    )
+
+
+def is_measurement(name: str) -> pl.Expr:
+    """With any `name_prefix` of Telegraf's."""
+    return pl.col("measurement").str.contains(rf"(?i)(^|[_.-]){pl.escape_regex(name)}$")

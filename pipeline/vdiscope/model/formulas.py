@@ -1,5 +1,6 @@
 """Gives each metric its first source that has a value, in an order that serves the formulas."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
 
@@ -9,6 +10,7 @@ from vdiscope.config.tomlfile import Place
 from vdiscope.definitions.catalog import MAX_EARLIER_MINUTES, Catalog, Metric, Source
 from vdiscope.definitions.inventory import NUMBERS
 from vdiscope.model.expressions import NAME_STEM, checked, finite, number, reduced
+from vdiscope.model.rollup import weight_column, weighted
 from vdiscope.periods import MINUTE, Period
 from vdiscope.store import derived
 from vdiscope.store.table import Table
@@ -18,12 +20,35 @@ MAX_GAP = timedelta(minutes=15)
 LOOK_BACK = MAX_EARLIER_MINUTES * MINUTE + MAX_GAP
 
 _TEXTS = ("host", "role", "pool", "parent_host", "baseline")
-_GIVEN = ("stated_users", *(f"inventory_{name}" for name in NUMBERS))
-_RESERVED = {"time", "minutes", "cpu_basis", "earlier", "elapsed_minutes", "user_name", "session_id", "state"}
+_GIVEN = ("stated_users", "senders", *(f"inventory_{name}" for name in NUMBERS))
+_RESERVED = {
+    "time",
+    "minutes",
+    "seconds",
+    "last_at",
+    "origin",
+    "logic",
+    "counts_users",
+    "cpu_basis",
+    "earlier",
+    "elapsed_minutes",
+    "user_name",
+    "session_id",
+    "state",
+}
 
 
 def reading_column(metric: str, position: int) -> str:
     return f"{metric} {position}"
+
+
+def time_column(metric: str, position: int) -> str:
+    return f"{metric} {position} at"
+
+
+def count_times(catalog: Catalog) -> dict[str, str]:
+    """A count that only rises is stored with the time of its sample, so that its rate is right within a minute."""
+    return {name: f"{name}_at" for name in catalog.remembered if catalog.metrics[name].over_time == "max"}
 
 
 def source_column(metric: str) -> str:
@@ -38,17 +63,30 @@ def inputs_of(source: Source) -> set[str]:
 
 
 def read_earlier(host_minutes: Table, period: Period, catalog: Catalog) -> pl.DataFrame:
-    return derived.read(host_minutes, period, ["time", "host", *catalog.remembered])
+    weights = map(weight_column, weighted(catalog))
+    return derived.read(
+        host_minutes,
+        period,
+        [
+            "time",
+            "host",
+            "last_at",
+            "seconds",
+            *dict.fromkeys([*catalog.remembered, *weights]),
+            *count_times(catalog).values(),
+        ],
+    )
 
 
 def evaluate(grid: pl.DataFrame, earlier: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    times = count_times(catalog)
     for metric in _in_order(catalog):
         options: dict[int, pl.Expr] = {}
         for position, (source, _) in enumerate(metric.sources):
             if source.formula:
                 options[position] = number(source.formula)
             elif not source.inputs:
-                options[position] = pl.lit(_related(grid, earlier, source))
+                options[position] = pl.lit(_related(grid, earlier, source, times))
             elif reading_column(metric.name, position) in grid.columns:
                 options[position] = pl.col(reading_column(metric.name, position))
         taken = (
@@ -58,6 +96,11 @@ def evaluate(grid: pl.DataFrame, earlier: pl.DataFrame, catalog: Catalog) -> pl.
             finite(pl.coalesce(*options.values(), pl.lit(None, pl.Float64))).alias(metric.name),
             pl.coalesce(*taken, pl.lit(None, pl.Int16)).alias(source_column(metric.name)),
         )
+        if metric.name in times:
+            last = (time_column(metric.name, position) for position in options)
+            known = [name for name in last if name in grid.columns]
+            sampled = pl.when(pl.col(metric.name).is_not_null()).then(pl.coalesce(*known, "time"))
+            grid = grid.with_columns(sampled.alias(times[metric.name]))
     bases = {index: source.basis for index, (source, _) in enumerate(catalog.metrics["cpu_pct"].sources)}
     basis = pl.col(source_column("cpu_pct")).replace_strict(bases, default=None, return_dtype=pl.String)
     return grid.with_columns(
@@ -65,17 +108,18 @@ def evaluate(grid: pl.DataFrame, earlier: pl.DataFrame, catalog: Catalog) -> pl.
     )
 
 
-def _related(grid: pl.DataFrame, earlier: pl.DataFrame, source: Source) -> pl.Series:
+def _related(
+    grid: pl.DataFrame, earlier: pl.DataFrame, source: Source, times: Mapping[str, str]
+) -> pl.Series:
     """A value from other rows: a hypervisor's VMs, a VM's hypervisor, its peers, or its own past."""
     (name,) = inputs_of(source)
     known = grid.select("time", "host", "parent_host", value=name).drop_nulls("value")
-    if known.is_empty() and not source.earlier:
+    if known.is_empty() and (not source.earlier or earlier[name].is_null().all()):
         return pl.repeat(None, grid.height, dtype=pl.Float64, eager=True)
     if source.earlier:
-        past = pl.concat(
-            [earlier.select("time", "host", value=name).drop_nulls("value"), known.drop("parent_host")]
-        )
-        return _against_earlier(grid, past, name, source)
+        at = times.get(name, "time")
+        past = pl.concat(rows.select("time", "host", value=name, at=at) for rows in (earlier, grid))
+        return _against_earlier(grid.with_columns(now=at), past.drop_nulls("value"), name, source)
     value = reduced(pl.col("value"), source.across).cast(pl.Float64)
     own, theirs = pl.col("host"), pl.col("parent_host")
     if source.of_parent:
@@ -89,20 +133,22 @@ def _related(grid: pl.DataFrame, earlier: pl.DataFrame, source: Source) -> pl.Se
 
 
 def _against_earlier(grid: pl.DataFrame, past: pl.DataFrame, name: str, source: Source) -> pl.Series:
-    rows = grid.select("host", "time", name, latest=pl.col("time") - source.minutes * MINUTE).with_row_index()
+    rows = grid.select(
+        "host", "time", "now", name, latest=pl.col("time") - source.minutes * MINUTE
+    ).with_row_index()
     by = ["host"]
     if source.cumulative and past.height:
         # Nothing is compared across a fall, when the count began again.
         past = past.sort("host", "time").with_columns(
             run=(pl.col("value").diff() < 0).fill_null(False).cum_sum()
         )
-        rows = rows.join(past.drop("value"), on=["host", "time"], how="left")
+        rows = rows.join(past.drop("value", "at"), on=["host", "time"], how="left")
         by.append("run")
-    then = past.select(*by, then="time", earlier="value").sort("then")
+    then = past.select(*by, "at", then="time", earlier="value").sort("then")
     return (
         rows.sort("latest")
         .join_asof(then, left_on="latest", right_on="then", by=by, tolerance=MAX_GAP, check_sortedness=False)
-        .with_columns(elapsed_minutes=(pl.col("time") - pl.col("then")).dt.total_minutes().cast(pl.Float64))
+        .with_columns(elapsed_minutes=(pl.col("now") - pl.col("at")).dt.total_microseconds() / 60e6)
         .sort("index")
         .select(number(source.value))
         .to_series()
@@ -134,11 +180,16 @@ def check_catalog(catalog: Catalog) -> None:
 
     # The site's own metrics come last, and a clash is theirs.
     for metric in reversed([*catalog.session_metrics.values(), *catalog.metrics.values()]):
-        reserved = metric.name in {*_TEXTS, *_GIVEN, *_RESERVED} or metric.name.endswith("_peak")
+        reserved = metric.name in {
+            *map(weight_column, catalog.figures),
+            *_TEXTS,
+            *_GIVEN,
+            *_RESERVED,
+        } or metric.name.endswith(("_peak", "_least"))
         if reserved or metric.per_user in schema or per_user.count(metric.per_user or "") > 1:
             raise own_place(metric).error("that name is taken")
-        if metric.per_instance and not all(source.inputs for source, _ in metric.sources):
-            raise own_place(metric).error("with per_instance, every source must read counters")
+        if metric.each_instance and not all(source.inputs for source, _ in metric.sources):
+            raise own_place(metric).error("with each_instance, every source must read counters")
         if metric.weight and metric.weight not in [each.name for each in catalog.public]:
             raise own_place(metric).at("weight").error(f'"{metric.weight}" is not a metric')
         for source, place in metric.sources:
@@ -156,7 +207,7 @@ def _check_source(source: Source, place: Place, schema: dict[str, pl.DataType]) 
     for key in ("value", "weight"):
         if variables and (sql := getattr(source, key)) and not (sql == "x" and "x" in variables):
             checked(sql, dict.fromkeys(variables, pl.Float64()), place.at(key))
-    for key in ("instances", "skip"):
+    for key in ("instances", "skip", "skip_tags"):
         try:
             if pattern := getattr(source, key):
                 pl.Series([""]).str.contains(pattern)

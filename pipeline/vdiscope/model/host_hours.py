@@ -2,24 +2,28 @@
 
 import polars as pl
 
-from vdiscope.definitions.catalog import Metric
-from vdiscope.definitions.site import Site
-from vdiscope.model.expressions import HOUR_OF, finite, reduced
+from vdiscope.definitions.catalog import Catalog
+from vdiscope.model.expressions import HOUR_OF, reduced
+from vdiscope.model.rollup import LABELS, extremes, rollup_sql, weight_column, weighted
 
 
-def host_hours(minutes: pl.DataFrame, site: Site) -> pl.DataFrame:
+def host_hours(minutes: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     """`minutes` are in order of time."""
-    labels = pl.col("role", "pool", "parent_host", "baseline", "cpu_basis").drop_nulls().last()
-    figures = [figure for metric in site.catalog.public for figure in _over_time(metric, minutes)]
-    length = pl.col("minutes").fill_null(1)
-    costed = pl.any_horizontal(
-        pl.col(each.per_user).is_not_null() for each in site.catalog.public if each.per_user
-    )
-    return minutes.group_by("host", HOUR_OF).agg(
-        labels,
-        *figures,
-        length.sum().clip(upper_bound=60),
-        cost_weight=reduced(pl.when(costed).then(pl.col("users") * length), "sum"),
+    figures = [name for name in catalog.figures if minutes[name].null_count() < minutes.height]
+    kept = {column: figure for column, figure in extremes(catalog).items() if figure in figures}
+    costs = [weight_column(each.per_user) for each in catalog.public if each.per_user]
+    return (
+        minutes.with_columns(**kept)
+        .group_by("host", HOUR_OF)
+        .agg(
+            pl.col(*LABELS, "counts_users").drop_nulls().last(),
+            *(pl.sql_expr(rollup_sql(catalog, name)).alias(name) for name in (*figures, *kept)),
+            *(reduced(pl.col(weight_column(name)), "sum") for name in weighted(catalog) if name in figures),
+            pl.col("minutes").sum().clip(upper_bound=60),
+            first_minute=pl.col("time").min(),
+            last_minute=pl.col("time").max(),
+            cost_weight=(pl.max_horizontal(costs).sum() / 60).replace(0, None),
+        )
     )
 
 
@@ -28,23 +32,3 @@ def with_presence(hours: pl.DataFrame, times: pl.DataFrame) -> pl.DataFrame:
     seen = times.group_by(HOUR_OF).agg(seen=pl.col("time").n_unique())
     span = pl.max_horizontal("seen", pl.col("minutes").max().over("time"))
     return hours.join(seen, on="time", how="left").with_columns(presence=pl.col("minutes") / span)
-
-
-def _over_time(metric: Metric, minutes: pl.DataFrame) -> list[pl.Expr]:
-    if minutes[metric.name].is_null().all():
-        return []
-    value, users = pl.col(metric.name), pl.col("users")
-    figures = [reduced(value, metric.over_time)]
-    if metric.weight:
-        weight = pl.when(value.is_not_null()).then(metric.weight)
-        figures = [
-            pl.coalesce(finite((value * weight).sum() / weight.sum()), value.mean()).alias(metric.name)
-        ]
-    if metric.peak:
-        figures.append(value.max().alias(f"{metric.name}_peak"))
-    if metric.per_user:
-        # A ratio of sums, over the minutes with enough users for a figure. The macro `per_user` does the same.
-        figured = pl.col(metric.per_user).is_not_null()
-        ratio = pl.when(figured).then(value).sum() / pl.when(figured).then(users).sum()
-        figures.append(finite(ratio).alias(metric.per_user))
-    return figures

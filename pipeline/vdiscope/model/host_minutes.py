@@ -1,19 +1,25 @@
 """One row for each machine and minute, with every metric of the catalog."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
+from datetime import timedelta
 
 import polars as pl
 
-from vdiscope.definitions.inventory import NUMBERS, Inventory, Role
+from vdiscope.definitions.inventory import NUMBERS, Inventory
 from vdiscope.definitions.site import Site
 from vdiscope.model import formulas
-from vdiscope.model.machines import Matched, SourceKey, minutes_of, placements
-from vdiscope.model.readings import Reading
+from vdiscope.model.expressions import reduced
+from vdiscope.model.machines import Estate
+from vdiscope.model.rollup import weighted
 from vdiscope.model.series import STREAMS
-from vdiscope.store.derived import TIME
+from vdiscope.model.sources import Matched, SourceKey, minutes_of
+from vdiscope.model.weights import with_weights
+from vdiscope.store.samples import LIVE
 
+# One collection of all instances takes less than this.
+_SEVERAL_SAMPLES = timedelta(seconds=5)
 _CELL = ["host", "time"]
 # It ascends as cells do. Finding a number among sorted ones is several times faster than a join.
 _CELL_NUMBER = pl.col("host").to_physical().cast(pl.Int64) * 2**32 + pl.col("time").dt.epoch("s") // 60
@@ -28,105 +34,173 @@ class Minutes:
 
 
 def host_minutes(
-    matched: Matched, earlier: pl.DataFrame, site: Site, users_by_origin: Mapping[str, float]
+    matched: Matched, estate: Estate, earlier: pl.DataFrame, site: Site, users_by_origin: Mapping[str, float]
 ) -> Minutes:
     """`earlier` holds the stored rows of the `formulas.LOOK_BACK` before these samples."""
-    if not matched.readings:
+    parts = _parts_by_instance(matched)
+    values = _values(matched, parts)
+    if not any(frame.height for frame in values.values()):
         return Minutes(pl.DataFrame(), pl.DataFrame())
-    placed = placements(matched)
-    renamed = placed.filter(pl.col("host") != pl.col("machine")).drop("parent").lazy()
-
-    def with_host(reading: Reading, frame: pl.LazyFrame) -> pl.LazyFrame:
-        if reading.series["parent"].is_null().all():
-            return frame.rename({"machine": "host"})
-        frame = frame.join(renamed, on=["machine", "time"], how="left")
-        return frame.with_columns(host=pl.coalesce("host", "machine")).drop("machine")
-
-    values = {key: with_host(each, each.by_machine()).collect() for key, each in matched.readings.items()}
-    cells = pl.concat(frame.lazy().select(_CELL) for frame in values.values())
-    grid = cells.unique().sort(_CELL).collect()
-    grid = _with_readings(grid, values, matched)
-    grid = grid.join(placed.select(*_CELL, parent_host="parent").unique(_CELL), on=_CELL, how="left")
-    grid = grid.join(_stated_users(matched, users_by_origin), on=_CELL, how="left")
-    grid = _with_inventory(grid.with_columns(pl.col("host", "parent_host").cast(pl.String)), site.inventory)
-    hosts = _with_per_user(formulas.evaluate(_with_minutes(grid, earlier), earlier, site.catalog), site)
-
-    instances = [
-        with_host(reading, reading.by_instance())
-        .select(
-            pl.col("host").cast(pl.String), "time", "value", "weight", instance=pl.col("part").cast(pl.String)
+    grid = _with_readings(_cells(values), values, matched)
+    grid = _with_origin(_with_parent(grid, matched), matched, users_by_origin)
+    grid = estate.with_facts(grid.with_columns(pl.col("host", "parent_host").cast(pl.String)))
+    grid = _with_inventory(grid, site.inventory)
+    # The samples of two machines cannot be told apart, and their mean would be of neither.
+    shared = pl.col("machines_with_name") > 1
+    if grid.select(shared.any()).item():
+        read = [formulas.reading_column(*key) for key in values]
+        grid = grid.with_columns(pl.when(~shared.fill_null(False)).then(pl.col(read)).name.keep())
+    hosts = _with_per_user(
+        formulas.evaluate(grid.rename({"machines_with_name": "senders"}), earlier, site.catalog), site
+    )
+    sampled = {
+        name: pl.any_horizontal(
+            pl.col(name).is_not_null(),
+            *(pl.col(formulas.time_column(*key)).is_not_null() for key in values if key[0] == name),
         )
-        .join(hosts.lazy().filter(pl.col(formulas.source_column(name)) == position), on=_CELL, how="semi")
-        .with_columns(metric=pl.lit(name))
+        for name in weighted(site.catalog)
+        if name in site.catalog.metrics
+    }
+    hosts = with_weights(hosts, earlier, sampled, site.catalog)
+    return Minutes(hosts, _instances(hosts, matched, parts, site))
+
+
+def _parts_by_instance(matched: Matched) -> dict[str, pl.DataFrame]:
+    """For a metric with `each_instance`, every instance from the first source that has it."""
+    found: dict[str, list[pl.LazyFrame]] = defaultdict(list)
+    for (name, position), reading in matched.readings.items():
+        if reading.metric.each_instance:
+            found[name].append(reading.by_instance().with_columns(position=position))
+    return {
+        name: pl.concat(frames)
+        .sort(pl.col("value").is_null(), "position")
+        .unique(["machine", "time", "part"], keep="first")
         .collect()
-        for (name, position), reading in matched.readings.items()
-        if reading.metric.per_instance and (hosts[formulas.source_column(name)] == position).any()
-    ]
-    return Minutes(hosts, pl.concat(instances) if instances else pl.DataFrame())
+        for name, frames in found.items()
+    }
+
+
+def _values(matched: Matched, parts: Mapping[str, pl.DataFrame]) -> dict[SourceKey, pl.DataFrame]:
+    values = {}
+    for (name, position), reading in matched.readings.items():
+        if name not in parts:
+            values[name, position] = reading.by_machine().collect()
+            continue
+        # The figure of all sources together stands under the first that has a part in it.
+        first = pl.col("position").sort_by(pl.col("value").is_null(), "position").first()
+        values[name, position] = (
+            parts[name]
+            .group_by("machine", "time")
+            .agg(
+                reduced(pl.col("value"), reading.source.across),
+                first,
+                pl.min("feed", "first"),
+                pl.max("last"),
+            )
+            .filter(pl.col("position") == position)
+        )
+    return {key: frame.rename({"machine": "host"}) for key, frame in values.items()}
+
+
+def _cells(values: Mapping[SourceKey, pl.DataFrame]) -> pl.DataFrame:
+    cells = pl.concat(frame.lazy().select(*_CELL, "first", "last") for frame in values.values())
+    fast = (pl.col("last") - pl.col("first")).max() >= _SEVERAL_SAMPLES
+    return (
+        cells.group_by(_CELL)
+        .agg(first_at=pl.min("first"), last_at=pl.max("last"), fast=fast)
+        .sort(_CELL)
+        .collect()
+    )
 
 
 def _with_readings(
     grid: pl.DataFrame, values: Mapping[SourceKey, pl.DataFrame], matched: Matched
 ) -> pl.DataFrame:
-    """Adds a column for each source, and what their presence says of a machine's role and feeds."""
-    roles: dict[str, list[pl.Expr]] = {role: [] for role in get_args(Role)}
+    """Adds each source's value and the time of its last sample, and which live feeds the machine had."""
     live = {"live_agent": pl.repeat(False, grid.height, eager=True)}
     live["live_vsphere"] = live["live_agent"]
     columns, places = [], grid.select(_CELL_NUMBER).to_series()
     for key, frame in values.items():
-        reading, name = matched.readings[key], formulas.reading_column(*key)
-        in_order = frame.select("value", "feed", cell=_CELL_NUMBER).sort("cell")
+        reading = matched.readings[key]
+        in_order = frame.select("value", "feed", "last", cell=_CELL_NUMBER).sort("cell")
         rows = pl.repeat(None, grid.height, dtype=pl.UInt32, eager=True)
         rows.scatter(places.search_sorted(in_order["cell"]), pl.int_range(frame.height, eager=True))
-        aligned = in_order.select(pl.col("value", "feed").gather(rows))
-        columns.append(aligned["value"].alias(name))
-        if reading.source.role:
-            roles[reading.source.role].append(pl.col(name).is_not_null())
+        aligned = in_order.select(pl.col("value", "feed", "last").gather(rows))
+        columns += [
+            aligned["value"].alias(formulas.reading_column(*key)),
+            aligned["last"].alias(formulas.time_column(*key)),
+        ]
         # A VM seen from outside says nothing about its own agent, and vanishes when it is switched off.
         if reading.series["parent"].is_null().all():
             feed = (
                 "live_vsphere" if (reading.source.measurement or "").startswith("vsphere_") else "live_agent"
             )
             live[feed] = live[feed] | aligned["feed"].is_in(STREAMS).fill_null(False)
-    seen = [pl.when(pl.any_horizontal(tests)).then(pl.lit(role)) for role, tests in roles.items() if tests]
-    return grid.with_columns(*columns, **live).with_columns(role=pl.coalesce(*seen, pl.lit(None, pl.String)))
+    return grid.with_columns(*columns, **live)
 
 
-def _stated_users(matched: Matched, users_by_origin: Mapping[str, float]) -> pl.DataFrame:
-    """`import --users` counts for the host that wrote the file, not for the VMs in it."""
-    stated = pl.col("origin").is_in(list(users_by_origin)) & pl.col("parent").is_null()
-    users = pl.col("origin").replace_strict(users_by_origin, default=None, return_dtype=pl.Float64)
-    return (
-        minutes_of(matched, stated, "origin")
-        .group_by(pl.col("machine").alias("host"), pl.col("time").cast(TIME))
-        .agg(stated_users=users.max())
+def _with_parent(grid: pl.DataFrame, matched: Matched) -> pl.DataFrame:
+    """A VM that moved within a minute counts where it was last seen."""
+    placed = minutes_of(matched, pl.col("parent").is_not_null(), "parent").sort("last", "parent")
+    return grid.join(
+        placed.unique(_CELL, keep="last").select(*_CELL, parent_host="parent"), on=_CELL, how="left"
     )
+
+
+def _with_origin(grid: pl.DataFrame, matched: Matched, users_by_origin: Mapping[str, float]) -> pl.DataFrame:
+    """The import that a row came from. Its `--users` count for the host that wrote the file, not for the VMs in it."""
+    origin = pl.col("origin")
+    imported = minutes_of(matched, (origin != LIVE) & pl.col("parent").is_null(), "origin")
+    users = origin.replace_strict(users_by_origin, default=None, return_dtype=pl.Float64)
+    files = (
+        imported.with_columns(stated_users=users).group_by(_CELL).agg(origin.min(), pl.max("stated_users"))
+    )
+    return grid.join(files, on=_CELL, how="left").with_columns(
+        origin=pl.when(~(pl.col("live_agent") | pl.col("live_vsphere"))).then(origin)
+    )
+
+
+def _instances(
+    hosts: pl.DataFrame, matched: Matched, parts: Mapping[str, pl.DataFrame], site: Site
+) -> pl.DataFrame:
+    """The instances of the first source that has any, so that one object's total hides no disk of another's."""
+    found = []
+    for metric in (each for each in site.catalog.public if each.per_instance):
+        taken = hosts.drop_nulls(formulas.source_column(metric.name)).rename(
+            {formulas.source_column(metric.name): "taken"}
+        )
+        lacking, totals = taken.select(*_CELL, "taken"), []
+        for position, (source, _) in enumerate(metric.sources):
+            reading = matched.readings.get((metric.name, position))
+            if not source.inputs:
+                weight = pl.col(metric.weight) if metric.weight else pl.lit(None, pl.Float64)
+                own = taken.filter(pl.col("taken") == position)
+                found.append(own.select(*_CELL, value=metric.name, weight=weight, metric=pl.lit(metric.name)))
+                lacking = lacking.filter(pl.col("taken") != position)
+            elif reading and lacking.height:
+                rows = parts[metric.name] if metric.name in parts else reading.by_instance().collect()
+                rows = rows.select(
+                    "time",
+                    "value",
+                    "weight",
+                    host=pl.col("machine").cast(pl.String),
+                    instance=pl.col("part").cast(pl.String),
+                    metric=pl.lit(metric.name),
+                ).join(lacking, on=_CELL)
+                rows = rows.filter(
+                    pl.col("taken") <= position, pl.any_horizontal(pl.col("value", "weight").is_not_null())
+                )
+                found.append(rows.drop_nulls("instance"))
+                totals.append(rows.filter(pl.col("instance").is_null(), pl.col("taken") == position))
+                lacking = lacking.join(found[-1], on=_CELL, how="anti")
+        found += [total.join(lacking, on=_CELL, how="semi") for total in totals]
+    return pl.concat(found, how="diagonal") if found else pl.DataFrame()
 
 
 def _with_inventory(grid: pl.DataFrame, inventory: Inventory) -> pl.DataFrame:
-    schema = dict.fromkeys(["host", "role", "pool", "baseline"], pl.String) | dict.fromkeys(
-        NUMBERS, pl.Float64
-    )
-    machines = pl.DataFrame(
-        [vars(inventory.machine(host)) for host in grid["host"].unique().to_list()], schema=schema
-    )
-    machines = machines.rename({name: f"inventory_{name}" for name in ("role", *NUMBERS)})
-    return grid.join(machines, on="host", how="left").with_columns(role=pl.coalesce("inventory_role", "role"))
-
-
-def _with_minutes(grid: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
-    """The shorter of a machine's last two steps, so that a row after a gap does not stand for the gap."""
-    cells = pl.concat([earlier.select(_CELL), grid.select(_CELL)]).with_row_index().sort(_CELL)
-
-    def step(back: int) -> pl.Expr:
-        length = pl.col("time").diff().shift(back)
-        within = (pl.col("host") == pl.col("host").shift(back + 1)) & (length <= formulas.MAX_GAP)
-        return pl.when(within).then(length.dt.total_minutes())
-
-    minutes = pl.when(step(0).is_not_null()).then(pl.min_horizontal(step(0), step(1))).otherwise(1)
-    return grid.with_columns(
-        cells.select("index", minutes=minutes).sort("index")["minutes"][earlier.height :]
-    )
+    schema = dict.fromkeys(["host", "baseline"], pl.String) | dict.fromkeys(NUMBERS, pl.Float64)
+    listed = pl.DataFrame([vars(inventory.machine(host)) for host in grid["host"].unique()], schema=schema)
+    return grid.join(listed.rename({name: f"inventory_{name}" for name in NUMBERS}), on="host", how="left")
 
 
 def enough_users(users: pl.Expr, site: Site) -> pl.Expr:

@@ -1,106 +1,147 @@
-"""The tables of the model, and the job that makes each."""
-
-from collections.abc import Iterable, Mapping
+"""The tables of figures, sessions and timings, and the job that makes each."""
 
 import polars as pl
 
-from vdiscope.definitions.catalog import Metric
-from vdiscope.definitions.names import Naming, clashing, qualified
+from vdiscope.definitions.catalog import Catalog
 from vdiscope.definitions.site import Site
-from vdiscope.model import formulas, timings
+from vdiscope.model import formulas, rollup, timings
 from vdiscope.model.expressions import tag
 from vdiscope.model.host_hours import host_hours, with_presence
-from vdiscope.model.host_minutes import host_minutes
+from vdiscope.model.host_minutes import Minutes, host_minutes
 from vdiscope.model.lines import read_lines
-from vdiscope.model.machines import Matched, match
-from vdiscope.model.series import SeriesIndex, counters_of, machine_names, read_series, spellings_in
+from vdiscope.model.machine_jobs import (
+    MACHINES,
+    estate_of,
+    machine_jobs,
+    matched,
+    named,
+    stated_users,
+    with_steady_names,
+)
+from vdiscope.model.series import counters_of
+from vdiscope.model.sources import Matched
+from vdiscope.model.timings import EVENTS, TIMERS
 from vdiscope.model.user_minutes import LISTS_REACH, SESSION_FIELDS, user_minutes
 from vdiscope.periods import HOUR, MINUTE, Period
 from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Output, Reach, Work, columns
 from vdiscope.store.derived import conformed
-from vdiscope.store.imports import list_imports
-from vdiscope.store.samples import Samples
+from vdiscope.store.samples import LIVE
 
-_SESSIONS, _EVENTS, _TIMERS = "vdi_session", "win_eventlog", "vdi_timing"
-_LABELS = "host role pool parent_host baseline cpu_basis"
+_SESSIONS = "vdi_session"
+_INSTANCES = Output(
+    "instance_minutes", columns(times="time", texts="host metric instance", numbers="value weight")
+)
+_REJECTED = Output(
+    "rejected_samples",
+    columns(times="time", texts="host object instance counter reason job", numbers="value"),
+)
+_TIMINGS = Output(
+    "timings",
+    columns(
+        times="time",
+        texts="host role pool kind name user_name method origin",
+        counts="session_id",
+        flags="cold ok",
+        numbers="ms",
+    ),
+)
 
 
 def model_jobs(site: Site) -> list[Job]:
     catalog = site.catalog
-    figures = list(catalog.figures)
-    peaks = [f"{metric.name}_peak" for metric in catalog.public if metric.peak]
-    minutes = columns(
-        times="time",
-        texts=_LABELS,
-        counts="minutes",
-        numbers=figures + catalog.remembered,
-        flags="live_agent live_vsphere",
-    )
-    instances = columns(times="time", texts="host metric instance", numbers="value weight")
-    hours = columns(
-        times="time", texts=_LABELS, counts="minutes", numbers=[*figures, *peaks, "presence", "cost_weight"]
-    )
     sessions = columns(
         times="time logon_time",
         texts="user_name host state",
         counts="session_id",
         numbers=catalog.session_metrics,
     )
-    waits = columns(
-        times="time",
-        texts="host kind name user_name method",
-        counts="session_id",
-        flags="cold ok",
-        numbers="ms",
-    )
     return [
+        *machine_jobs(catalog),
         Job(
             "host_minutes",
-            _host_minutes,
-            [Output("host_minutes", minutes), Output("instance_minutes", instances)],
+            with_steady_names(_host_minutes),
+            [_minutes_table(catalog), _INSTANCES, _REJECTED],
             {SAMPLES: Reach()},
-            look_back=formulas.LOOK_BACK,
+            looks_up=[MACHINES],
+            # A weight adds up rows that each look back themselves.
+            look_back=formulas.LOOK_BACK + formulas.MAX_GAP,
             counters=counters_of(catalog, catalog.metrics.values()),
         ),
-        Job("host_hours", _host_hours, [Output("host_hours", hours)], {"host_minutes": Reach()}, HOUR),
+        Job("host_hours", _host_hours, [_hours_table(catalog)], {"host_minutes": Reach()}, HOUR),
         Job(
             "user_minutes",
-            _user_minutes,
-            [Output("user_minutes", sessions)],
+            with_steady_names(_user_minutes),
+            [Output("user_minutes", sessions), _REJECTED],
             {SAMPLES: Reach(LISTS_REACH, LISTS_REACH)},
+            looks_up=[MACHINES],
             # Each window reads the lists on both sides of it, so shorter ones would mostly read those again.
             shortest=4 * MINUTE,
             counters={**counters_of(catalog, catalog.session_metrics.values()), _SESSIONS: None},
         ),
         Job(
             "timings",
-            _timings,
-            [Output("timings", waits)],
+            with_steady_names(_timings),
+            [_TIMINGS],
             {SAMPLES: Reach(after=timings.EVENTS_LOOK_BACK)},
-            counters=dict.fromkeys([_EVENTS, _TIMERS]),
+            looks_up=[MACHINES],
+            counters=dict.fromkeys([EVENTS, TIMERS]),
         ),
     ]
 
 
-def stated_users(samples: Samples) -> dict[str, float]:
-    """The figure given with `import --users`, by origin."""
-    return {
-        each.origin: each.options.users for each in list_imports(samples) if each.options.users is not None
-    }
+def minutes_from(work: Work, found: Matched) -> Minutes:
+    before = Period(work.period.start - formulas.LOOK_BACK, work.period.start)
+    earlier = formulas.read_earlier(work.tables["host_minutes"], before, work.site.catalog)
+    return host_minutes(found, estate_of(work), earlier, work.site, stated_users(work.samples))
+
+
+def _figures(catalog: Catalog) -> list[str]:
+    return [*catalog.figures, *map(rollup.weight_column, rollup.weighted(catalog))]
+
+
+def _minutes_table(catalog: Catalog) -> Output:
+    return Output(
+        "host_minutes",
+        columns(
+            times=["time", "last_at", *formulas.count_times(catalog).values()],
+            texts=["host", *rollup.LABELS, "origin"],
+            counts="minutes",
+            numbers=["seconds", *_figures(catalog), *catalog.remembered],
+            flags="counts_users live_agent live_vsphere",
+        ),
+    )
+
+
+def _hours_table(catalog: Catalog) -> Output:
+    numbers = [*_figures(catalog), *rollup.extremes(catalog), "presence", "cost_weight"]
+    return Output(
+        "host_hours",
+        columns(
+            times="time first_minute last_minute",
+            texts=["host", *rollup.LABELS],
+            counts="minutes",
+            numbers=numbers,
+            flags="counts_users",
+        ),
+    )
 
 
 def _host_minutes(work: Work) -> None:
-    catalog, before = work.site.catalog, Period(work.period.start - formulas.LOOK_BACK, work.period.start)
-    earlier = formulas.read_earlier(work.tables["host_minutes"], before, catalog)
-    minutes = host_minutes(matched(work, catalog.metrics), earlier, work.site, stated_users(work.samples))
+    found = matched(work, work.site.catalog.metrics)
+    minutes = minutes_from(work, found)
     work.replace("host_minutes", minutes.hosts)
     work.replace("instance_minutes", minutes.instances)
+    _list_rejected(work, found.rejected)
+
+
+def _list_rejected(work: Work, rows: pl.DataFrame) -> None:
+    job = pl.lit(work.job.name)
+    work.replace("rejected_samples", rows.with_columns(job=job).head(rows.height), only=pl.col("job") == job)
 
 
 def _host_hours(work: Work) -> None:
-    parts = (
-        host_hours(work.read("host_minutes", where=share), work.site) for share in work.shares("host_minutes")
-    )
+    shares = work.shares("host_minutes")
+    parts = (host_hours(work.read("host_minutes", where=share), work.site.catalog) for share in shares)
     rows = pl.concat(conformed(part, work.tables["host_hours"].columns) for part in parts)
     work.replace("host_hours", with_presence(rows, work.read("host_minutes", names=["time"])))
 
@@ -108,12 +149,9 @@ def _host_hours(work: Work) -> None:
 def _user_minutes(work: Work) -> None:
     reach = work.period.widened(LISTS_REACH, LISTS_REACH)
     lists = named(work, read_lines(work.samples, reach, _SESSIONS, SESSION_FIELDS))
-    rows = (
-        user_minutes(lists, matched(work, work.site.catalog.session_metrics))
-        if lists.height
-        else pl.DataFrame()
-    )
-    work.replace("user_minutes", rows)
+    found = matched(work, work.site.catalog.session_metrics) if lists.height else None
+    work.replace("user_minutes", user_minutes(lists, found) if found else pl.DataFrame())
+    _list_rejected(work, found.rejected if found else pl.DataFrame())
 
 
 def _timings(work: Work) -> None:
@@ -121,32 +159,13 @@ def _timings(work: Work) -> None:
     events = read_lines(
         work.samples,
         work.period.widened(timings.EVENTS_LOOK_BACK, NO_TIME),
-        _EVENTS,
+        EVENTS,
         timings.event_fields(entries),
         tag("Source").is_in([entry.provider for entry in entries]).fill_null(True),
     )
     events = named(work, timings.at_their_origin(events)).explode("time", "tie")
-    timers = named(work, read_lines(work.samples, work.period, _TIMERS, timings.TIMING_FIELDS))
+    timers = named(work, read_lines(work.samples, work.period, TIMERS, timings.TIMING_FIELDS))
     timed = timings.from_helpers(timers.explode("time"))
     logged = [timings.from_events(events, entry) for entry in entries if events.height]
-    work.replace("timings", pl.concat([timed, *logged], how="diagonal"))
-
-
-def matched(work: Work, metrics: Mapping[str, Metric]) -> Matched:
-    """The window's series for each source of `metrics`, under their machines' names."""
-    catalog = work.site.catalog
-    index = SeriesIndex(read_series(work.samples, work.period, catalog, metrics.values()), catalog)
-    return match(index, metrics, lambda spellings: _naming(work, spellings))
-
-
-def named(work: Work, lines: pl.DataFrame) -> pl.DataFrame:
-    """`lines`, with each `host` as its machine's name."""
-    return machine_names(lines, _naming(work, spellings_in([lines["host"]])), "host")
-
-
-def _naming(work: Work, spellings: Iterable[str]) -> Naming:
-    clashes = clashing(work.qualified_names)
-    work.qualified_names.update(qualified(spellings))
-    if clashing(work.qualified_names) != clashes:
-        work.invalidate(SAMPLES, [file.period for file in work.samples.files()])
-    return Naming(work.site.config.analysis.keep_domains, clashing(work.qualified_names))
+    rows = pl.concat([timed, *logged], how="diagonal").with_columns(pl.col("origin").replace(LIVE, None))
+    work.replace("timings", estate_of(work).with_facts(rows) if rows.height else rows)

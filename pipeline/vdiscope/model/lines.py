@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from vdiscope._collector import read_texts
-from vdiscope.model.expressions import tag
+from vdiscope.model.expressions import is_measurement, tag, with_domain
 from vdiscope.model.series import read_with
 from vdiscope.periods import Period
 from vdiscope.store.samples import Samples
@@ -20,9 +20,9 @@ def read_lines(
     """
     runs = (
         read_with(read_texts, samples, period, measurement, names)
-        .filter(pl.col("object").is_null(), pl.col("measurement") == measurement, where)
+        .filter(pl.col("object").is_null(), is_measurement(measurement), where)
         .with_row_index("run")
-        .with_columns(series=pl.col("run").min().over("host", "instance", "tags"))
+        .with_columns(series=pl.col("run").min().over("host", "instance", "tags", "origin"))
     )
     # Until the end a text is the number of its run, since numbers group several times faster.
     fields = {f"run of {name}": pl.when(pl.col("counter") == name).then("run") for name in names}
@@ -48,7 +48,13 @@ def read_lines(
         pl.coalesce(runs["text"].gather(lines[column]) if column in sent else None, tag(name)).alias(name)
         for column, name in zip(fields, names, strict=True)
     ]
-    return labels.select("host", lines["time"], lines["tie"], *texts)
+    return labels.select(
+        with_domain(pl.col("host"), tag("dns_domain")).alias("host"),
+        lines["time"],
+        lines["tie"],
+        *texts,
+        origin=runs["origin"].gather(lines["series"]),
+    )
 
 
 def as_number(name: str) -> pl.Expr:

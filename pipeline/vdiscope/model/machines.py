@@ -1,87 +1,156 @@
-"""Which machine each series measures, and where each VM ran in each minute."""
+"""The machines of the estate: one name, role and pool for each on each day, and where each fact came from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
-from vdiscope.definitions.catalog import Metric
-from vdiscope.definitions.names import NamingFor
-from vdiscope.model.expressions import MINUTE_OF
-from vdiscope.model.readings import Reading
-from vdiscope.model.series import SeriesIndex, spellings_in
-from vdiscope.store.derived import TIME
+from vdiscope.definitions.inventory import HYPERVISORS, Inventory
+from vdiscope.definitions.names import Naming, full_name, short_name
+from vdiscope.model.expressions import DAY_OF, NAME_STEM, each_name
+from vdiscope.model.roles import EVIDENCE
 
-# A metric's name, and the position of the source in its list.
-SourceKey = tuple[str, int]
-_MACHINE_COLUMNS = ("machine", "parent", "guest")
+# So a session host is no desktop on a quiet weekend, and a VM keeps its pool while vSphere is not read.
+EVIDENCE_LASTS = timedelta(days=7)
+# A machine whose clock says an earlier time has lost it.
+CLOCKS_FROM = datetime(2000, 1, 1, tzinfo=UTC)
+# What the rows of the other tables take from their machine.
+FACTS = ("role", "pool", "counts_users", "machines_with_name")
+_DAY = ["time", "host"]
 
 
 @dataclass(frozen=True)
-class Matched:
-    readings: dict[SourceKey, Reading]
-    # Machines are an enum, since grouping by a number is several times faster than by a name.
-    names: pl.Enum
+class Estate:
+    """The stored machines of a period in which each name stands for one machine."""
 
+    names: pl.DataFrame
+    machines: pl.DataFrame
+    naming: Naming
 
-def match(index: SeriesIndex, metrics: Mapping[str, Metric], naming_for: NamingFor) -> Matched:
-    found = {}
-    for metric in metrics.values():
-        for position, (source, _) in enumerate(metric.sources):
-            series = index.candidates(source) if source.inputs else None
-            if series is not None and (series := series.filter(pl.col("left_out").is_null())).height:
-                found[metric.name, position] = Reading(metric, source, series)
-    used = spellings_in(each.series[column] for each in found.values() for column in _MACHINE_COLUMNS)
-    naming = naming_for({*index.spellings(), *used})
-    names = {spelling: naming.machine(spelling) for spelling in used}
-    kind = pl.Enum(sorted(set(names.values())))
-    spellings = pl.Enum(list(names))
-    named = pl.Series(list(names.values()), dtype=kind)
-
-    def typed(reading: Reading) -> Reading:
-        series = reading.series.with_columns(
-            *(
-                named.gather(reading.series[each].cast(spellings).to_physical()).alias(each)
-                for each in _MACHINE_COLUMNS
-            ),
-            pl.col("variable").cast(pl.Enum(list(reading.source.inputs))),
-            pl.col("part").cast(pl.Categorical),
+    def hosts(self, spellings: pl.Series, vm_ids: pl.Series | None = None) -> pl.Series:
+        asked = pl.DataFrame({"name": each_name(spellings, full_name)})
+        asked = asked.with_columns(vm_id=pl.lit(vm_ids, pl.String))
+        found = asked.join(
+            self.names, on=["name", "vm_id"], how="left", nulls_equal=True, maintain_order="left"
         )
-        return replace(reading, series=series)
+        if found["host"].null_count() == spellings.null_count():
+            return found["host"]
+        return found["host"].fill_null(each_name(spellings, self.naming.machine))
 
-    return Matched({key: typed(reading) for key, reading in found.items()}, kind)
+    def with_facts(self, rows: pl.DataFrame) -> pl.DataFrame:
+        facts = self.machines.select("host", *FACTS, day="time")
+        return rows.with_columns(day=DAY_OF).join(facts, on=["day", "host"], how="left").drop("day")
 
 
-def minutes_of(matched: Matched, chosen: pl.Expr, *labels: str) -> pl.DataFrame:
-    """machine, time and `labels`, for each minute in which a chosen series has a sample, with the `last` one."""
-    schema = pl.Schema(
-        {**dict.fromkeys(_MACHINE_COLUMNS, matched.names), "origin": pl.String(), "time": TIME}
+def namesakes(identities: pl.DataFrame) -> frozenset[str]:
+    """The full names that keep their domain: of those with one short name, all but the one measured first."""
+    first = pl.col("first_seen")
+    names = identities.group_by("full_name").agg(first.filter(first >= CLOCKS_FROM).min())
+    names = names.with_columns(short=each_name(names["full_name"], short_name))
+    names = names.filter(pl.col("short") != pl.col("full_name")).filter(pl.len().over("short") > 1)
+    earliest = (first == first.min()).fill_null(False)
+    return frozenset(names.filter(~(earliest & (earliest.sum() == 1)).over("short"))["full_name"])
+
+
+def machine_names(identities: pl.DataFrame, naming: Naming) -> pl.DataFrame:
+    """`identities`, with the name that was seen as `name`, and that of its machine as `host`."""
+    return identities.with_columns(
+        name="host",
+        host=each_name(identities["full_name"], naming.machine),
+        parent=each_name(identities["parent"], naming.machine),
+        is_namesake=pl.col("full_name").is_in(list(naming.namesakes)),
     )
-    frames = [reading.series.filter(chosen) for reading in matched.readings.values()]
-    if not any(frame.height for frame in frames):
-        return pl.DataFrame(schema=schema).select("machine", *labels, "time", last="time")
-    return (
-        pl.concat(frame.lazy().select("machine", *labels, "time") for frame in frames)
-        # A machine's series mostly have the same times.
-        .unique()
-        .explode("time")
-        .group_by("machine", *labels, MINUTE_OF)
-        .agg(last=pl.col("time").max())
-        .collect()
+
+
+def machines(names: pl.DataFrame, start: datetime, inventory: Inventory) -> pl.DataFrame:
+    """A row for each machine and day from `start`. `names` begins `EVIDENCE_LASTS` before that."""
+    ranks = {each.words: position for position, each in enumerate(EVIDENCE)}
+    days = (
+        names.sort(pl.col("vm_id").is_not_null(), "name_source", "name", "vm_id")
+        .group_by(_DAY)
+        .agg(
+            pl.col("first_seen").min(),
+            pl.col("name_source").first(),
+            pl.col("parent", "cluster").drop_nulls().first(),
+            pl.col("has_sessions", "has_own_users").any(),
+            pl.col("machines_with_name").max(),
+            rank=pl.col("evidence").replace_strict(ranks, default=None, return_dtype=pl.Int32).min(),
+        )
+    )
+    today, lasting = days.filter(pl.col("time") >= start), ["rank", "parent", "cluster"]
+    recent = (
+        today.select(_DAY)
+        .join(days.select("host", *lasting, then="time"), on="host")
+        .filter(pl.col("then").is_between(pl.col("time") - EVIDENCE_LASTS, pl.col("time")))
+        .sort("then")
+        .group_by(_DAY)
+        .agg(pl.col("rank").min(), pl.col("parent", "cluster").drop_nulls().last())
+    )
+    rows = _with_inventory(today.drop(lasting).join(recent, on=_DAY), inventory)
+    return _with_layer(_with_pool(_with_role(rows)))
+
+
+def _with_inventory(rows: pl.DataFrame, inventory: Inventory) -> pl.DataFrame:
+    # Of spellings that differ only in letter case, the first is the pool's.
+    spellings = {row.pool.casefold(): row.pool for row in reversed(inventory.rows) if row.pool}
+    listed = pl.DataFrame(
+        [
+            (host, each.role, each.pool and spellings[each.pool.casefold()], each.users is not None)
+            for host in pl.concat([rows["host"], rows["parent"]]).unique().drop_nulls()
+            for each in [inventory.machine(host)]
+        ],
+        schema={
+            "host": pl.String,
+            "listed_role": pl.String,
+            "listed_pool": pl.String,
+            "listed_users": pl.Boolean,
+        },
+        orient="row",
+    )
+    parents = listed.select(parent="host", parents_pool="listed_pool")
+    return rows.join(listed, on="host").join(parents, on="parent", how="left")
+
+
+def _first_known(fact: str, options: list[tuple[pl.Expr, pl.Expr]]) -> list[pl.Expr]:
+    """A fact from the first option that has it, and where that came from."""
+    sources = (pl.when(value.is_not_null()).then(source) for value, source in options)
+    return [
+        pl.coalesce(value for value, _ in options).alias(fact),
+        pl.coalesce(sources).alias(f"{fact}_source"),
+    ]
+
+
+def _with_role(rows: pl.DataFrame) -> pl.DataFrame:
+    role, words = (
+        pl.lit(pl.Series([getattr(each, field) for each in EVIDENCE]).gather(rows["rank"]))
+        for field in ("role", "words")
+    )
+    return rows.with_columns(
+        _first_known("role", [(pl.col("listed_role"), pl.lit("the inventory")), (role, words)])
     )
 
 
-def placements(matched: Matched) -> pl.DataFrame:
-    """machine, time, parent and `host`: the VM's name inside, if vSphere knows one that is its alone.
+def _with_pool(rows: pl.DataFrame) -> pl.DataFrame:
+    options = [
+        (pl.col("listed_pool"), pl.lit("the inventory")),
+        (pl.col("parents_pool"), pl.lit("its hypervisor in the inventory")),
+        (pl.col("cluster"), pl.lit("its vSphere cluster")),
+        (NAME_STEM, pl.lit("its name")),
+    ]
+    return rows.with_columns(_first_known("pool", options))
 
-    A VM that moved within a minute counts where it was last seen.
-    """
-    guest = pl.col("guest")
-    own_name = (guest.cast(pl.String) != "localhost") & (pl.len().over("guest", "time") == 1)
-    return (
-        minutes_of(matched, pl.col("parent").is_not_null(), "parent", "guest")
-        .sort("last", "parent", "guest")
-        .group_by("machine", "time")
-        .agg(pl.col("parent").last(), guest.max())
-        .select("machine", "time", "parent", host=pl.when(own_name).then(guest).otherwise("machine"))
+
+def _with_layer(rows: pl.DataFrame) -> pl.DataFrame:
+    """Users count on the machine that they log on to, or on a hypervisor that has a figure for VMs that lack one."""
+    is_hypervisor = pl.col("role").is_in(HYPERVISORS).fill_null(False)
+    counted = rows.group_by("time", host="parent").agg(vms_counted=pl.col("has_sessions").mean())
+    stated = pl.col("has_own_users") | pl.col("listed_users")
+    rows = rows.join(counted, on=_DAY, how="left").with_columns(
+        stands_in=is_hypervisor & stated & (pl.col("vms_counted").fill_null(0) <= 0.5)
+    )
+    parents = rows.select("time", parent="host", parent_counts="stands_in")
+    return rows.join(parents, on=["time", "parent"], how="left").with_columns(
+        counts_users=pl.when(is_hypervisor)
+        .then("stands_in")
+        .otherwise(~pl.col("parent_counts").fill_null(False))
     )

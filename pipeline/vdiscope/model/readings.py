@@ -4,12 +4,14 @@ Instances are combined sample by sample, and only then over time. So an instance
 a minute is not counted for all of it, and a latency is weighted by the I/O of its own sample.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from vdiscope.definitions.catalog import Metric, Source
 from vdiscope.model.expressions import MINUTE_OF, finite, number, reduced
+from vdiscope.model.limits import SUSPECT
 
 _VALUE, _WEIGHT = pl.col("value"), pl.col("weight")
 _SAMPLE = ("machine", "feed", "time", "tie")
@@ -17,9 +19,12 @@ _SAMPLE = ("machine", "feed", "time", "tie")
 _WEIGHTED = (_VALUE * _WEIGHT).sum() / _WEIGHT.filter(_VALUE.is_not_null()).sum()
 
 
+_TIMES = {"first": pl.col("time").min(), "last": pl.col("time").max()}
+
+
 @dataclass(frozen=True)
 class Reading:
-    """A source, and the series that count for it."""
+    """A source, and the series that count for it. An impossible reading in them is NaN."""
 
     metric: Metric
     source: Source
@@ -27,41 +32,51 @@ class Reading:
 
     def samples(self, *labels: str) -> pl.LazyFrame:
         """`value` and `weight` for each instance and sample, in the metric's unit."""
-        kept = ["machine", "feed", *labels]
-        samples = self._counters_side_by_side(kept)
-        # The catalog's own names for counters are applied last, so that they cannot clash with ours.
-        renamed = {name: f"_{name}" for name in (*kept, "time", "tie")}
-        return (
-            samples.select(
-                *(pl.col(name).alias(hidden) for name, hidden in renamed.items()),
-                *(pl.col(_column(name)).alias(name) for name in self.source.inputs),
-            )
-            .select(
-                *(pl.col(hidden).alias(name) for name, hidden in renamed.items()),
-                value=number(self.source.value),
-                weight=number(self.source.weight or "NULL"),
-            )
-            .filter(_VALUE.is_not_null() | (_WEIGHT == 0))
-        )
+        return self._converted(labels).filter(_VALUE.is_not_null())
 
     def by_machine(self) -> pl.LazyFrame:
-        """machine, time, feed, value."""
+        """machine, time, feed, value, and the `first` and `last` sample. A minute with idle samples has no value."""
         samples = self._one_layer(total_first=True)
+        if self.source.across in ("sum", "mean") and self._has_glitches:
+            # The other instances alone would give a plausible figure that is wrong.
+            samples = samples.filter(~pl.col("glitch").any().over(_SAMPLE))
         if self.source.weight:
-            return self._by_minute(samples, [], value=_WEIGHTED)
+            return self._by_minute(samples, [], value=_WEIGHTED, **_TIMES)
         several = self.series.select(pl.struct("machine", "object", "instance").n_unique()).item()
-        if self.source.across == "count" or several > self.series["machine"].n_unique():
-            samples = samples.group_by(_SAMPLE).agg(
-                value=reduced(_VALUE, self.source.across).cast(pl.Float64)
-            )
-        return self._by_minute(samples, [], value=reduced(_VALUE, self.metric.over_time))
+        if self.source.across == "count":
+            samples = samples.group_by(_SAMPLE).agg(value=pl.len().cast(pl.Float64))
+        elif several > self.series["machine"].n_unique():
+            samples = samples.group_by(_SAMPLE).agg(value=reduced(_VALUE, self.source.across))
+        return self._by_minute(samples, [], value=reduced(_VALUE, self.metric.over_time), **_TIMES)
 
     def by_instance(self) -> pl.LazyFrame:
-        """machine, time, feed, part, value, weight."""
+        """machine, time, feed, part, value, weight, first, last."""
         value = finite(_WEIGHTED) if self.source.weight else reduced(_VALUE, self.metric.over_time)
-        return self._by_minute(
-            self._one_layer(total_first=False), ["part"], value=value, weight=_WEIGHT.mean()
+        samples = self._one_layer(total_first=False).filter(~pl.col("glitch"))
+        return self._by_minute(samples, ["part"], value=value, weight=_WEIGHT.mean(), **_TIMES)
+
+    @property
+    def _has_glitches(self) -> bool:
+        return bool(self.series.select(SUSPECT.any()).item())
+
+    def _converted(self, labels: Sequence[str]) -> pl.LazyFrame:
+        kept, counters = ["machine", "feed", *labels], {_column(name): name for name in self.source.inputs}
+        # The catalog's own names for counters are applied last, so that they cannot clash with ours.
+        renamed = {name: f"_{name}" for name in (*kept, "time", "tie", "glitch")}
+        sound = ~pl.col("_glitch")
+        samples = (
+            self._counters_side_by_side(kept)
+            .with_columns(glitch=pl.any_horizontal(pl.col(list(counters)).is_nan()))
+            .select(pl.col(name).alias(other) for name, other in (renamed | counters).items())
+            .select(
+                *(pl.col(hidden).alias(name) for name, hidden in renamed.items()),
+                value=pl.when(sound).then(number(self.source.value)),
+                weight=pl.when(sound).then(number(self.source.weight or "NULL")),
+            )
         )
+        if self.source.weight:
+            return samples.filter(_VALUE.is_not_null() | (_WEIGHT == 0) | pl.col("glitch"))
+        return samples
 
     def _counters_side_by_side(self, kept: list[str]) -> pl.LazyFrame:
         """A row for each instance and sample that has all the source's counters."""
@@ -79,17 +94,19 @@ class Reading:
             .explode("time", "tie", "value")
             .with_columns(**{column: pl.when(chosen).then(_VALUE) for column, chosen in counters.items()})
             .group_by(moments)
-            .agg(pl.col(kept).first(), pl.col(list(counters)).max())
+            .agg(pl.col(kept).first(), pl.col(list(counters)).nan_max())
             .drop_nulls(list(counters))
         )
 
     def _one_layer(self, *, total_first: bool) -> pl.LazyFrame:
         """Each minute's total or its parts, never both, since two logs may each hold one of them."""
-        samples = self.samples("part")
+        samples = self._converted(["part"])
         pieces = self.series.select(pl.struct("machine", "part", "instance").n_unique()).item()
         if pieces > self.series.select(pl.struct("machine", "part").n_unique()).item():
             # Several instances make up one part, as processes share a GPU engine.
-            samples = samples.group_by(*_SAMPLE, "part").agg(reduced(_VALUE, "sum"), reduced(_WEIGHT, "sum"))
+            samples = samples.group_by(*_SAMPLE, "part").agg(
+                reduced(_VALUE, "sum"), reduced(_WEIGHT, "sum"), pl.col("glitch").any()
+            )
         if 0 < self.series["part"].null_count() < self.series.height:
             preferred = pl.col("part").is_null() == total_first
             first = samples.filter(preferred)

@@ -1,16 +1,18 @@
 """Reads the series that the catalog knows, and finds those of one source."""
 
+import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, partial
 from itertools import product
 
 import polars as pl
 
 from vdiscope._collector import Series, read_numbers
 from vdiscope.definitions.catalog import Catalog, Metric, Source
-from vdiscope.definitions.names import Naming
-from vdiscope.model.expressions import tag
+from vdiscope.definitions.names import full_name, short_name
+from vdiscope.model.expressions import each_name, tag, with_domain
 from vdiscope.periods import Period, to_micros
 from vdiscope.store.samples import LIVE, Samples
 
@@ -20,8 +22,11 @@ STREAMS = [0, 1]
 _FEED = (pl.col("origin") != LIVE).cast(pl.UInt8) * 3 + pl.col("measurement").replace_strict(
     {"esxtop": 1, "perfmon": 2}, default=0, return_dtype=pl.UInt8
 )
-_TOTAL = r"(?i)^(_total|__total__|instance-total)$"
+_TOTAL = r"(?i)^(_total|__total__|instance-total|cpu-total)$"
 _SUBTOTAL = r"(?i),_total$"
+_TAGS = ("host", "dns_domain", "esxhostname", "guesthostname", "moid", "clustername")
+# A VM without an id is told from others of its name by its hypervisor, whose name follows this.
+NO_ID = "on "
 _NAMED_GROUPS = ("vm", "instance", "session_id", "station", "account")
 
 
@@ -35,12 +40,9 @@ def read_with(
     return pl.DataFrame(reader(paths, micros, samples.root, *choice))
 
 
-def read_series(
-    samples: Samples, period: Period, catalog: Catalog, metrics: Iterable[Metric]
-) -> pl.DataFrame:
+def read_series(samples: Samples, period: Period, counters: Mapping[str, set[str]]) -> pl.DataFrame:
     """A row for each series, with its samples as lists. Names are then matched once a series, not a value."""
-    # No counter here can be negative: esxtop writes -1 and -3 for "not set".
-    return read_with(read_numbers, samples, period, counters_of(catalog, metrics), 0).drop("text")
+    return read_with(read_numbers, samples, period, counters, -math.inf).drop("text")
 
 
 def counters_of(catalog: Catalog, metrics: Iterable[Metric]) -> dict[str, set[str]]:
@@ -52,28 +54,38 @@ def counters_of(catalog: Catalog, metrics: Iterable[Metric]) -> dict[str, set[st
     return counters
 
 
-def spellings_in(columns: Iterable[pl.Series]) -> list[str]:
-    return pl.concat([pl.Series(dtype=pl.String), *columns]).unique().drop_nulls().to_list()
-
-
-def machine_names(frame: pl.DataFrame, naming: Naming, column: str) -> pl.DataFrame:
-    names = {spelling: naming.machine(spelling) for spelling in spellings_in([frame[column]])}
-    return frame.with_columns(pl.col(column).replace_strict(names, default=None, return_dtype=pl.String))
-
-
 class SeriesIndex:
-    def __init__(self, series: pl.DataFrame, catalog: Catalog) -> None:
-        self._catalog = catalog
-        is_vm = pl.col("measurement").str.starts_with("vsphere_vm_")
-        vm_tags = series.filter(is_vm).select(pl.col("tags").unique())
-        vm_tags = vm_tags.with_columns(parent=tag("esxhostname"), guest=tag("guesthostname"))
-        self.series = series.join(vm_tags, on="tags", how="left").with_columns(
-            pl.when(is_vm).then(pl.col("parent", "guest")),
-            feed=_FEED,
-        )
+    """`host` and `parent` are full names. A VM that its hypervisor lists has a `vm_id`, since names can repeat."""
 
-    def spellings(self) -> list[str]:
-        return spellings_in(self.series[name] for name in ("host", "parent", "guest"))
+    def __init__(self, series: pl.DataFrame, catalog: Catalog, groups: Collection[str]) -> None:
+        self._catalog = catalog
+        measurement = pl.col("measurement")
+        series = series.with_columns(
+            measurement=each_name(series["measurement"], partial(_known_ending, groups))
+        )
+        tags = series.select(pl.col("tags").unique())
+        tags = tags.with_columns(
+            tagged=pl.col("tags").str.json_decode(pl.Struct(dict.fromkeys(_TAGS, pl.String)))
+        )
+        tagged = pl.col("tagged").struct.field
+        is_vm = measurement.str.starts_with("vsphere_vm_")
+        series = series.join(tags, on="tags", how="left").with_columns(
+            host=with_domain(
+                pl.col("host"), pl.when(~measurement.str.starts_with("vsphere_")).then(tagged("dns_domain"))
+            ),
+            parent=pl.when(is_vm).then(tagged("esxhostname")),
+            guest=pl.when(is_vm).then(tagged("guesthostname")),
+            vm_id=pl.when(is_vm).then(tagged("moid")),
+            cluster=pl.when(measurement.str.starts_with("vsphere_host_")).then(tagged("clustername")),
+            # The agent that read a Windows counter, which may be on another machine or call itself otherwise.
+            agent=pl.when(pl.col("object").is_not_null()).then(pl.coalesce(tagged("host"), "host")),
+            feed=_FEED,
+            lowest=pl.col("value").list.min(),
+            highest=pl.col("value").list.max(),
+        )
+        self.series = series.drop("tagged").with_columns(
+            each_name(series[name], full_name) for name in ("host", "parent", "guest", "agent")
+        )
 
     @cached_property
     def _by_name(self) -> dict[tuple[str, ...], pl.DataFrame]:
@@ -91,20 +103,34 @@ class SeriesIndex:
         found = []
         for variable, counter in source.inputs.items():
             frames = [
-                self._by_name[group, spelling].with_columns(variable=pl.lit(variable))
+                self._by_name[group, spelling]
                 for group in _group_names(self._catalog, source)
                 for spelling in self._catalog.spellings(counter)
                 if (group, spelling) in self._by_name
             ]
             if not frames:
                 return None
-            found += frames
+            limit = self._catalog.limit(source, counter)
+            found.append(
+                pl.concat(frames).with_columns(
+                    variable=pl.lit(variable),
+                    least=pl.lit(-limit.rounding, pl.Float64),
+                    most=pl.lit(limit.most, pl.Float64),
+                    quantity=pl.lit(limit.about),
+                )
+            )
         series = pl.concat(found)
         if source.object and source.with_object:
             # The second object only adds to the first. Alone, it would hide a later source that has it all.
             is_first = pl.col("object").str.to_lowercase().is_in(list(self._catalog.spellings(source.object)))
             series = series.filter(is_first.any().over("host", "feed"))
         return _placed(series, source)
+
+
+def _known_ending(groups: Collection[str], measurement: str) -> str:
+    """Takes off Telegraf's `name_prefix`."""
+    starts = [0, *(found.end() for found in re.finditer(r"[_.-]", measurement))]
+    return next((measurement[at:] for at in starts if measurement[at:].lower() in groups), measurement)
 
 
 def _group_names(catalog: Catalog, source: Source) -> set[str]:
@@ -128,9 +154,11 @@ def _placed(series: pl.DataFrame, source: Source) -> pl.DataFrame:
                 groups[name] = instance.str.extract_groups(pattern).struct.field(name)
     if source.skip:
         wanted &= ~instance.str.contains(f"(?i){source.skip}").fill_null(False)
+    if source.skip_tags:
+        wanted &= ~pl.col("tags").str.contains(f"(?i){source.skip_tags}")
     is_total = groups["instance"].str.contains(_TOTAL).fill_null(True)
     takes_total = source.total and source.across != "count"
-    return series.with_columns(
+    series = series.with_columns(
         machine=pl.coalesce(groups["vm"], "host"),
         parent=pl.when(groups["vm"].is_not_null()).then("host").otherwise("parent"),
         part=pl.when(~is_total).then(groups["instance"]),
@@ -139,8 +167,26 @@ def _placed(series: pl.DataFrame, source: Source) -> pl.DataFrame:
         account=groups["account"],
         left_out=pl.when(instance.str.contains(_SUBTOTAL))
         .then(pl.lit("a subtotal"))
+        .when(_is_repeat(series))
+        .then(pl.lit("a repeat of another column"))
         .when(~wanted)
         .then(pl.lit("not an instance of this figure"))
         .when(is_total & (not takes_total))
         .then(pl.lit("a total")),
     )
+    if series["parent"].is_null().all():
+        return series
+    on_parent = NO_ID + pl.lit(each_name(series["parent"], short_name))
+    return series.with_columns(
+        machine=each_name(series["machine"], full_name),
+        vm_id=pl.coalesce("vm_id", on_parent),
+    )
+
+
+def _is_repeat(series: pl.DataFrame) -> pl.Expr:
+    """A path that a log has twice gets `#1`, as instances of one name do."""
+    instance = pl.col("instance").fill_null("")
+    if not series["instance"].str.contains("#", literal=True).any():
+        return pl.lit(False)
+    plain = instance.str.replace(r"#\d+$", "")
+    return (instance != plain) & (instance == plain).any().over("host", "object", "counter", "origin", plain)

@@ -6,8 +6,11 @@ from datetime import timedelta
 import polars as pl
 
 from vdiscope.definitions.events import EventTiming
+from vdiscope.definitions.names import short_name
+from vdiscope.model.expressions import each_name
 from vdiscope.model.lines import as_flag, as_number, as_text
 
+EVENTS, TIMERS = "win_eventlog", "vdi_timing"
 TIMING_FIELDS = ("kind", "name", "user", "cold", "ok", "ms", "session_id", "method")
 # A start that is not ended within this is taken as lost.
 LONGEST_PAIR = timedelta(minutes=20)
@@ -19,6 +22,7 @@ def from_helpers(lines: pl.DataFrame) -> pl.DataFrame:
     return lines.select(
         "time",
         "host",
+        "origin",
         "kind",
         "name",
         method=pl.col("method").fill_null("timer"),
@@ -36,9 +40,7 @@ def event_fields(entries: Sequence[EventTiming]) -> list[str]:
 
 def at_their_origin(events: pl.DataFrame) -> pl.DataFrame:
     """An event that was forwarded belongs to the machine that logged it."""
-    host, computer = (
-        pl.col(name).str.to_lowercase().str.extract("^([^.]+)") for name in ("host", "Computer")
-    )
+    host, computer = (pl.lit(each_name(events[name], short_name)) for name in ("host", "Computer"))
     return events.with_columns(host=pl.when(host != computer).then("Computer").otherwise("host"))
 
 
@@ -60,6 +62,7 @@ def from_events(lines: pl.DataFrame, entry: EventTiming) -> pl.DataFrame:
         .select(
             "time",
             "host",
+            "origin",
             "ms",
             "ok",
             kind=pl.lit(entry.kind),

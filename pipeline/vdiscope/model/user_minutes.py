@@ -12,8 +12,8 @@ import polars as pl
 from vdiscope.definitions.names import ACCOUNT_DOMAIN
 from vdiscope.model.expressions import MINUTE_OF, reduced
 from vdiscope.model.lines import as_number, as_text
-from vdiscope.model.machines import Matched
 from vdiscope.model.readings import Reading
+from vdiscope.model.sources import Matched
 from vdiscope.periods import MICROSECOND
 from vdiscope.store.derived import TIME
 
@@ -57,12 +57,12 @@ def user_minutes(lines: pl.DataFrame, matched: Matched) -> pl.DataFrame:
     minutes = listed.select("owner", *_OWNER, "state")[last_rows["row"]].with_columns(last_rows["time"])
     if minutes.is_empty() or not matched.readings:
         return minutes
-    seated = {key: _seated(reading) for key, reading in matched.readings.items()}
-    tenures = _tenures(listed, pl.concat(reading.series["seat"] for reading in seated.values()))
+    keyed = {key: _keyed(reading) for key, reading in matched.readings.items()}
+    ownerships = _ownerships(listed, pl.concat(reading.series["session_key"] for reading in keyed.values()))
     for name in dict.fromkeys(name for name, _ in matched.readings):
         sources = [
-            _owned(reading, tenures).with_columns(position=position)
-            for (metric, position), reading in seated.items()
+            _owned(reading, ownerships).with_columns(position=position)
+            for (metric, position), reading in keyed.items()
             if metric == name
         ]
         first = pl.concat(sources).sort("position", "feed").unique(["owner", "time"], keep="first")
@@ -72,57 +72,59 @@ def user_minutes(lines: pl.DataFrame, matched: Matched) -> pl.DataFrame:
     return minutes
 
 
-def _seat(host: str, key: pl.Expr) -> pl.Expr:
+def _session_key(host: str, key: pl.Expr) -> pl.Expr:
     """A machine's session id or station, as one number."""
     return pl.when(key.is_not_null()).then(
         pl.concat_str(pl.col(host).cast(pl.String), key, separator="\n").hash()
     )
 
 
-def _seated(reading: Reading) -> Reading:
+def _keyed(reading: Reading) -> Reading:
     series = reading.series.with_columns(
-        seat=_seat("machine", pl.coalesce(_ID, _STATION)),
+        session_key=_session_key("machine", pl.coalesce(_ID, _STATION)),
         account=pl.when(pl.col("account").is_not_null()).then(pl.col("account").str.to_lowercase().hash()),
     )
-    return replace(reading, series=series.drop_nulls("seat"))
+    return replace(reading, series=series.drop_nulls("session_key"))
 
 
-def _stretches(listed: pl.DataFrame, seats: pl.Series) -> pl.DataFrame:
-    """Each run of listings that give a seat one owner, with no gap beyond their reach, by seat and time."""
-    time, owner, seat = pl.col("time"), pl.col("owner"), pl.col("seat")
+def _stretches(listed: pl.DataFrame, session_keys: pl.Series) -> pl.DataFrame:
+    """Each run of listings that give a session key one owner, with no gap beyond their reach, by key and time."""
+    time, owner, session_key = pl.col("time"), pl.col("owner"), pl.col("session_key")
     listings = (
-        pl.concat(listed.select("time", "owner", seat=_seat("host", key)) for key in (_ID, _STATION))
-        .filter(seat.is_in(seats.unique().implode()))
+        pl.concat(
+            listed.select("time", "owner", session_key=_session_key("host", key)) for key in (_ID, _STATION)
+        )
+        .filter(session_key.is_in(session_keys.unique().implode()))
         # Nearly in order, the many rows below are quick to sort.
         .with_columns(time.list.sort())
-        .sort(seat, time.list.first())
+        .sort(session_key, time.list.first())
         .explode("time")
-        .sort(seat, time)
+        .sort(session_key, time)
     )
-    same_seat = seat.eq_missing(seat.shift())
-    same_owner, same_instant = owner.eq_missing(owner.shift()), same_seat & (time == time.shift())
-    starts = ~(same_seat & same_owner & (time.diff() <= LISTS_REACH))
+    same_key = session_key.eq_missing(session_key.shift())
+    same_owner, same_instant = owner.eq_missing(owner.shift()), same_key & (time == time.shift())
+    starts = ~(same_key & same_owner & (time.diff() <= LISTS_REACH))
     return (
         listings.filter(~(same_instant & same_owner))
         # Two owners at one instant leave it in doubt.
         .with_columns(pl.when(~(same_instant | same_instant.shift(-1, fill_value=False))).then(owner))
         .with_columns(starts=starts)
         .select(
-            pl.col("seat", "owner").filter("starts"),
+            pl.col("session_key", "owner").filter("starts"),
             first=time.filter("starts"),
             last=time.filter(pl.col("starts").shift(-1, fill_value=True)),
         )
     )
 
 
-def _tenures(listed: pl.DataFrame, seats: pl.Series) -> pl.DataFrame:
-    """From when `until` when each seat's samples are an owner's for certain. No two of a seat overlap."""
-    first, last, seat = pl.col("first"), pl.col("last"), pl.col("seat")
+def _ownerships(listed: pl.DataFrame, session_keys: pl.Series) -> pl.DataFrame:
+    """From when `until` when each session key's samples are an owner's for certain. No two of a key overlap."""
+    first, last, session_key = pl.col("first"), pl.col("last"), pl.col("session_key")
 
     def neighbour(name: str, step: int) -> pl.Expr:
-        return pl.when(seat.shift(step) == seat).then(pl.col(name).shift(step))
+        return pl.when(session_key.shift(step) == session_key).then(pl.col(name).shift(step))
 
-    stretches = _stretches(listed, seats).with_columns(
+    stretches = _stretches(listed, session_keys).with_columns(
         before=neighbour("last", 1),
         after=neighbour("first", -1),
         returns=neighbour("owner", -1) == pl.col("owner"),
@@ -130,14 +132,14 @@ def _tenures(listed: pl.DataFrame, seats: pl.Series) -> pl.DataFrame:
     before, after, beyond = pl.col("before"), pl.col("after"), LISTS_REACH + MICROSECOND
     # A stretch alone speaks for the samples that are close to it, and out of the reach of the next.
     alone = stretches.select(
-        "seat",
+        "session_key",
         "owner",
         time=pl.min_horizontal(first, pl.max_horizontal(first - _ONE_LIST_REACH, before + beyond)),
         until=pl.max_horizontal(last, pl.min_horizontal(last + _ONE_LIST_REACH, after - beyond)),
     )
     # Two with one owner speak for those that both reach.
     between = stretches.filter("returns").select(
-        "seat", "owner", time=after - LISTS_REACH, until=last + LISTS_REACH
+        "session_key", "owner", time=after - LISTS_REACH, until=last + LISTS_REACH
     )
     account = pl.col("user_name").str.to_lowercase().str.replace_all(ACCOUNT_DOMAIN, "")
     owners = listed.select("owner", "logon_time", listed_account=account.hash()).unique()
@@ -151,11 +153,11 @@ def _tenures(listed: pl.DataFrame, seats: pl.Series) -> pl.DataFrame:
     )
 
 
-def _owned(reading: Reading, tenures: pl.DataFrame) -> pl.DataFrame:
+def _owned(reading: Reading, ownerships: pl.DataFrame) -> pl.DataFrame:
     return (
-        reading.samples("seat", "account")
+        reading.samples("session_key", "account")
         .sort("time")
-        .join_asof(tenures.lazy(), on="time", by="seat", check_sortedness=False)
+        .join_asof(ownerships.lazy(), on="time", by="session_key", check_sortedness=False)
         .filter(pl.col("time") <= pl.col("until"))
         # An ICA instance names its user too.
         .filter((pl.col("account") == pl.col("listed_account")).fill_null(True))

@@ -83,13 +83,23 @@ def new_database() -> duckdb.DuckDBPyConnection:
 
 def public_statements(catalog: Catalog, only: Container[str] | None = None) -> Iterator[str]:
     """Creates the macros and views in the current schema."""
+    from vdiscope.model import rollup
     from vdiscope.store.table import sql_text
 
-    minutes_as_peaks = [f'"{each.name}" AS "{each.name}_peak"' for each in catalog.public if each.peak]
+    extremes = rollup.extremes(catalog)
+    as_hours = [
+        "*",
+        "time AS first_minute, time AS last_minute, 1 AS presence, users * minutes AS cost_weight",
+        *(f'"{figure}" AS "{column}"' for column, figure in extremes.items()),
+    ]
+    expansions = {
+        f"rollup_{name}": rollup.rollup_sql(catalog, name) for name in (*catalog.figures, *extremes)
+    }
+    expansions["minutes_as_hours"] = ", ".join(as_hours)
     # Macros that give one value come first, since those that give a table use them.
     for name, macro in sorted(macros().items(), key=lambda entry: " AS TABLE" in entry[1]):
         if only is None or name in only:
-            yield Template(macro).substitute(minutes_as_peaks=", ".join(minutes_as_peaks))
+            yield Template(macro).substitute(expansions)
     for view in views(catalog):
         if only is None or view.name in only:
             yield f"CREATE OR REPLACE VIEW {view.name} AS\n{view.query}"
@@ -105,13 +115,16 @@ def macros() -> dict[str, str]:
 
 def views(catalog: Catalog) -> list[View]:
     from vdiscope.definitions.names import QUALIFIED
+    from vdiscope.model.rollup import extremes
 
     peaks = [
-        metric.model_copy(
-            update={"name": f"{metric.name}_peak", "about": f"The highest minute of `{metric.name}`."}
+        catalog.figures[figure].model_copy(
+            update={
+                "name": name,
+                "about": f"The {'highest' if name.endswith('_peak') else 'lowest'} minute of `{figure}`.",
+            }
         )
-        for metric in catalog.public
-        if metric.peak
+        for name, figure in extremes(catalog).items()
     ]
     expansions = {
         "metrics": _columns(catalog.figures.values()),

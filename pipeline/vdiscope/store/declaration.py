@@ -65,6 +65,8 @@ class Job:
     inputs: Mapping[str, Reach]
     # Windows start and end on multiples of this.
     cadence: timedelta = MINUTE
+    # Tables that it reads, but that make it run only where their job calls `Work.invalidate`.
+    looks_up: Sequence[str] = ()
     # How far the effect of its own earlier rows goes, if it reads them.
     look_back: timedelta = NO_TIME
     # A period of up to this length is never cut into windows.
@@ -93,7 +95,8 @@ class Work:
     silent_until: datetime | None = None
     # Has the readers of a table done again for these periods. It is durable when it returns.
     invalidate: Callable[[str, Sequence[Period]], None] = lambda table, periods: None
-    qualified_names: set[str] = field(default_factory=set)
+    # Machines that keep their domain whoever was measured first.
+    namesakes: frozenset[str] = frozenset()
 
     @property
     def samples(self) -> Samples:
@@ -118,7 +121,7 @@ class Work:
         table, period = self.tables[name], period or self.period
         rows = rows.with_columns(pl.lit(self.job.version).alias(LOGIC)).head(rows.height)
         if SAMPLES in self.job.inputs:
-            rows = with_kept_rows(table, period, rows)
+            rows = with_kept_rows(table, period, rows, True if only is None else only)
         derived.replace(table, period, rows, only=only)
 
     def shares(self, table: str, period: Period | None = None) -> list[pl.Expr | bool]:

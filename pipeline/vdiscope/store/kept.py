@@ -8,7 +8,7 @@ from vdiscope.store.damage import losses
 from vdiscope.store.table import Table
 
 
-def with_kept_rows(table: Table, period: Period, rows: pl.DataFrame) -> pl.DataFrame:
+def with_kept_rows(table: Table, period: Period, rows: pl.DataFrame, only: pl.Expr | bool) -> pl.DataFrame:
     """`rows`, except that where samples are lost, a machine keeps the rows that it has for a moment."""
     lost = period.within(
         # What lay in the future when the loss was found is still to be measured.
@@ -18,6 +18,6 @@ def with_kept_rows(table: Table, period: Period, rows: pl.DataFrame) -> pl.DataF
     )
     if not lost:
         return rows
-    kept = pl.concat(derived.read(table, part) for part in lost)
+    kept = pl.concat(derived.read(table, part, where=only) for part in lost)
     new = derived.conformed(rows, table.columns)
     return pl.concat([kept, new.join(kept, on=["time", "host"], how="anti", nulls_equal=True)])
