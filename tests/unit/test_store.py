@@ -68,13 +68,13 @@ def test_compaction_leaves_nothing_to_derive_again(data):
 def test_a_merge_before_the_jobs_leaves_only_the_new_period_dirty(data):
     fill(data, cpu(at(), 10))
     store_live(data, cpu(at(50), 20))
-    (data / "inventory.csv").write_text("host,pool\na,changed\n")
+    (data / "inventory.csv").write_text("host,cpu_cores\na,4\n")
     jobs = Jobs(DataFolder.at(data))
     jobs.compact(settle=True)
     jobs.derive()
-    assert rows(data, "SELECT cpu_pct, pool FROM host_minutes ORDER BY time") == [
-        {"cpu_pct": 10, "pool": None},
-        {"cpu_pct": 20, "pool": "changed"},
+    assert rows(data, "SELECT cpu_pct, vcpus FROM host_minutes ORDER BY time") == [
+        {"cpu_pct": 10, "vcpus": None},
+        {"cpu_pct": 20, "vcpus": 4},
     ]
 
 
@@ -108,15 +108,17 @@ def test_late_data_of_any_age_is_derived(data):
     assert [row["cpu_pct"] for row in rows(data, "FROM host_hours ORDER BY time")] == [30, 10]
 
 
-def test_a_clash_of_domains_that_appears_later_renames_history(data, caplog):
+def test_the_machine_measured_first_has_the_short_name_whenever_its_data_arrives(data):
+    def hosts():
+        return [row["host"] for row in rows(data, "FROM host_hours ORDER BY time")]
+
     fill(data, cpu(at(), 10, "app.north.example"))
-    assert [row["host"] for row in rows(data, "FROM host_minutes")] == ["app"]
-    fill(data, cpu(at() + 3 * DAY, 20, "app.south.example"))
-    assert [row["host"] for row in rows(data, "FROM host_hours ORDER BY time")] == [
-        "app.north.example",
-        "app.south.example",
-    ]
-    assert "app.north.example and app.south.example share a short name" in caplog.text
+    fill(data, cpu(at() + 30 * DAY, 20, "app.south.example"))
+    assert hosts() == ["app", "app.south.example"]
+    fill(data, cpu(at() - 20_000 * DAY, 20, "app.lost-its-clock.example"))
+    assert hosts() == ["app.lost-its-clock.example", "app", "app.south.example"]
+    fill(data, cpu(at() - 30 * DAY, 20, "app.west.example"))
+    assert hosts()[1:] == ["app", "app.north.example", "app.south.example"]
 
 
 def test_a_folder_name_may_hold_quotes_and_glob_characters(tmp_path):

@@ -13,18 +13,20 @@ from pathlib import Path
 from vdiscope.config import durable
 from vdiscope.errors import VdiscopeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # These two are in the store, wherever that is.
 FORMAT_FILE = "format-version"
 LEDGER = "state/ledger.json"
 
 
-def check_format(place: str, version: str) -> None:
-    if version.strip() != str(FORMAT_VERSION):
+def check_format(place: str, version: str) -> int:
+    """An earlier format passes, since it is upgraded when its tables are opened."""
+    if version.strip() not in map(str, range(1, FORMAT_VERSION + 1)):
         raise VdiscopeError(
-            f"{place} is in format {version.strip()}, and this vdiscope reads format {FORMAT_VERSION}. "
+            f"{place} is in format {version.strip()}, and this vdiscope reads formats up to {FORMAT_VERSION}. "
             "Install a newer vdiscope."
         )
+    return int(version)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from vdiscope.detect.jobs import check_rules_of
 from vdiscope.engine import retention
 from vdiscope.engine.derive import Deriver, Runner
 from vdiscope.engine.ledger import Ledger
-from vdiscope.engine.tables import Tables
+from vdiscope.engine.upgrade import open_tables
 from vdiscope.errors import VdiscopeError
 from vdiscope.model.formulas import check_catalog
 from vdiscope.periods import DAY, HOUR, cutoff, now
@@ -42,7 +42,7 @@ class Jobs:
     def __init__(self, folder: DataFolder, site: Site | None = None) -> None:
         self.folder = folder
         self.site = site or load_site(folder)
-        self.tables = Tables(folder, self.site)
+        self.tables = open_tables(folder, self.site)
         # It takes half a second, and the packaged entries alone are checked by the tests.
         if self.site.has_own_entries:
             self.check_site()

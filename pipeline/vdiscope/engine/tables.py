@@ -17,6 +17,8 @@ _HEALTH = Output("health", columns(times="time", texts="metric source", numbers=
 
 
 class Tables(dict[str, Table]):
+    """`engine.upgrade.open_tables` gives these in the present format."""
+
     def __init__(self, folder: DataFolder, site: Site) -> None:
         # Each comes after those whose tables it reads.
         self.jobs = _in_order([*model_jobs(site), process_job(site), *leak_jobs(), *detect_jobs(site)])

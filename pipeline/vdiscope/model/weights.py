@@ -68,7 +68,7 @@ def with_weights(
     )
     grid = grid.with_columns(seconds.filter(pl.col("index") < grid.height).sort("index").drop("index"))
     return grid.with_columns(
-        *(weight for name in names for weight in _weights(name, catalog)),
+        *(weight for name in names for weight in weights_of(name, pl.col(f"{name} seconds"), catalog)),
         minutes=(pl.col("seconds") / 60).round().clip(1).cast(pl.Int64),
     )
 
@@ -91,8 +91,9 @@ def _seconds(sampled: pl.Series) -> pl.Expr:
     return pl.when(chosen).then(own / _MICROS)
 
 
-def _weights(name: str, catalog: Catalog) -> list[pl.Expr]:
-    metric, seconds = catalog.metrics[name], pl.col(f"{name} seconds")
+def weights_of(name: str, seconds: pl.Expr, catalog: Catalog) -> list[pl.Expr]:
+    """Of a metric that stands for `seconds`, and of its figure per user."""
+    metric = catalog.metrics[name]
     factors = {name: pl.col(metric.weight).fill_null(0).clip(_NO_COUNT) if metric.weight else pl.lit(1.0)}
     if metric.per_user:
         factors[metric.per_user] = pl.col("users")

@@ -8,7 +8,7 @@ from datetime import timedelta
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.baselines import CONDITIONS
 from vdiscope.definitions.site import Site
-from vdiscope.engine.tables import Tables
+from vdiscope.engine.upgrade import open_tables
 from vdiscope.periods import EPOCH
 from vdiscope.store import damage
 from vdiscope.store.declaration import columns
@@ -25,7 +25,7 @@ class Stored:
     """A view that holds a list of files is written anew only after a commit to its table."""
 
     def __init__(self, folder: DataFolder, site: Site) -> None:
-        self._tables = Tables(folder, site)
+        self._tables = open_tables(folder, site)
         self._statements = _creating(_site_queries(site))
         self._listed: dict[str, list[TableFile]] = {}
 

@@ -127,6 +127,7 @@ class Bucket:
         with suppress(FileExistsError):
             self.objects.put(FORMAT_FILE, version, IfNoneMatch="*")
         self.check_readable()
+        version = self.read(FORMAT_FILE)
         for condition in ({"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}):
             with suppress(FileExistsError):
                 self.objects.put(FORMAT_FILE, version, **condition)
