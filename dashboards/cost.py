@@ -5,7 +5,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .board import board, host_variable
 from .panels import ANY_HOST, COUNT, Column, graph, listing, metric_column, time_column, unit_of
-from .queries import CHOSEN, POOL, POOL_AND_LAYER, TO, figures, hosts_where, series, start_of_last, summed_up
+from .queries import CHOSEN, POOL_AND_LAYER, TO, figures, hosts_where, series, start_of_last, summed_up
 
 _COSTS = {
     "cpu_mhz_per_user": "CPU a user",
@@ -20,15 +20,15 @@ _HOW = (
 
 
 def cost() -> Dashboard:
-    rows = figures(f"users > 0 AND {CHOSEN}")
+    rows, whole = (source(f"users > 0 AND {CHOSEN}") for source in (figures, totals))
     costs = [metric_column(heading, metric) for metric, heading in _COSTS.items()]
-    user_hours = Column("User hours", "sum(users * minutes) / 60", COUNT, decimals=0)
+    user_hours = Column("User hours", "sum(users * users_weight) / 3600", COUNT, decimals=0)
     panels = [
         listing(
             "Cost by pool",
             _HOW,
-            [Column("Pool", POOL), Column("Layer", "role"), user_hours, *costs],
-            f"{rows} GROUP BY pool, role",
+            [Column("Pool", "pool"), Column("Layer", "role"), user_hours, *costs],
+            f"{whole} GROUP BY pool, role",
             order="1, 2",
         ),
         *(
@@ -80,7 +80,7 @@ def cost() -> Dashboard:
             "Cost by machine",
             f"{_HOW} The dearest in CPU first.",
             [*ANY_HOST, Column("Layer", "role"), user_hours, *costs],
-            f"{rows} GROUP BY host, role",
+            f"{whole} GROUP BY host, role",
             order='"CPU a user" DESC NULLS LAST, 1',
         ),
     ]

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from vdiscope.definitions.catalog import Metric
 from vdiscope.detect.rules import PACES
+from vdiscope.model.rollup import rollup_sql
 
 from .packaged import SITE
 
@@ -12,7 +13,7 @@ MOST_ROWS = 200
 FROM, TO = "$__timeFrom()::TIMESTAMPTZ", "$__timeTo()::TIMESTAMPTZ"
 CHOSEN = "host IN (${host:sqlstring})"
 HYPERVISOR = "coalesce(role, '') IN ('esxi', 'hyperv')"
-POOL = "coalesce(pool, 'no pool')"
+POOL = "pool"
 POOL_AND_LAYER = f"{POOL} || ' (' || coalesce(role, 'no role') || ')'"
 DASHBOARD_OF_ROLE = (
     f"CASE WHEN {HYPERVISOR} THEN 'hypervisor' WHEN role IN ('web', 'broker') THEN 'web' "
@@ -60,25 +61,22 @@ def figures(where: str, start: str = "$__timeFrom()") -> str:
     return f"(FROM host_rows_between({start}, $__timeTo()) WHERE {where})"
 
 
+def totals(where: str, start: str = "$__timeFrom()") -> str:
+    """Rows that cover exactly the range, for a figure of all of it."""
+    return f"(FROM figures_between({start}, $__timeTo()) WHERE {where})"
+
+
 def over_time(metric: Metric) -> str:
-    """The aggregate that joins rows of `figures`, as the catalog joins minutes into an hour."""
-    name = metric.name
-    mean = f"weighted_avg({name}, minutes)"
-    if any(total.per_user == name for total in SITE.catalog.public):
-        # Weighting by users makes it a ratio of sums.
-        return f"weighted_avg({name}, cost_weight)"
-    if metric.weight:
-        return f"coalesce(weighted_avg({name}, nullif({metric.weight} * minutes, 0)), {mean})"
-    return mean if metric.over_time == "mean" else f"{metric.over_time}({name})"
+    return summed_up(metric.name)
 
 
 def summed_up(metric: str) -> str:
-    return over_time(SITE.catalog.figures[metric])
+    """The aggregate that joins rows of `figures` or `totals`."""
+    return rollup_sql(SITE.catalog, metric)
 
 
 def peak(metric: str) -> str:
-    """The highest minute in rows of `figures`."""
-    return f"max({metric}_peak)"
+    return summed_up(f"{metric}_peak")
 
 
 def series(source: str, value: str, labels: dict[str, str], *, lowest: bool = False, step: str = STEP) -> str:
@@ -118,6 +116,10 @@ def hosts_that_time(kinds: str) -> str:
 
 
 _LATELY = f"time BETWEEN {FROM} - INTERVAL 7 DAY AND {TO}"
+
+
+# Each pool's users at each time of the range.
+USERS_BY_POOL = f"users_between($__timeFrom(), $__timeTo(), hourly := {_IS_LONG})"
 
 
 def users_by_pool(rows: str, hourly: str = _IS_LONG) -> str:

@@ -130,8 +130,8 @@ def test_a_folder_name_may_hold_quotes_and_glob_characters(tmp_path):
 
 def test_a_newer_format_is_refused(data):
     fill(data, cpu(at(), 10))
-    (data / "format-version").write_text("2\n")
-    with pytest.raises(vdiscope.VdiscopeError, match=r"format 2.*Install a newer vdiscope"):
+    (data / "format-version").write_text("3\n")
+    with pytest.raises(vdiscope.VdiscopeError, match=r"format 3.*Install a newer vdiscope"):
         vdiscope.connect(data)
 
 
