@@ -5,7 +5,17 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .board import board, host_variable
 from .panels import ANY_HOST, COUNT, Column, graph, listing, metric_column, time_column, unit_of
-from .queries import CHOSEN, POOL_AND_LAYER, TO, figures, hosts_where, series, start_of_last, summed_up
+from .queries import (
+    CHOSEN,
+    POOL_AND_LAYER,
+    TO,
+    figures,
+    hosts_where,
+    series,
+    start_of_last,
+    summed_up,
+    totals,
+)
 
 _COSTS = {
     "cpu_mhz_per_user": "CPU a user",

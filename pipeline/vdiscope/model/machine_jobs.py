@@ -10,6 +10,7 @@ import polars as pl
 from vdiscope.definitions.catalog import Catalog, Metric
 from vdiscope.definitions.names import Naming
 from vdiscope.model import machines, sightings
+from vdiscope.model.expressions import tag, with_domain
 from vdiscope.model.identities import identities
 from vdiscope.model.lines import read_lines
 from vdiscope.model.machines import EVIDENCE_LASTS, FACTS, Estate
@@ -115,6 +116,8 @@ def with_steady_names(run: Callable[[Work], None]) -> Callable[[Work], None]:
 
 def named(work: Work, lines: pl.DataFrame) -> pl.DataFrame:
     """`lines`, with each `host` as its machine's name."""
+    if "tags" in lines.columns:
+        lines = lines.with_columns(host=with_domain(pl.col("host"), tag("dns_domain")))
     return lines.with_columns(host=estate_of(work).hosts(lines["host"])) if lines.height else lines
 
 

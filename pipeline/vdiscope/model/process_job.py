@@ -4,8 +4,8 @@ import polars as pl
 
 from vdiscope._collector import read_numbers
 from vdiscope.definitions.site import Site
-from vdiscope.model.jobs import named
 from vdiscope.model.lines import as_number, as_text, read_lines
+from vdiscope.model.machine_jobs import MACHINES, named, with_steady_names
 from vdiscope.model.processes import HELPER, PREVIOUS_REACH, PROCSTAT, process_counters, process_minutes
 from vdiscope.model.series import read_with
 from vdiscope.periods import Period
@@ -22,9 +22,10 @@ _COLUMNS = columns(
 def process_job(site: Site) -> Job:
     return Job(
         "process_minutes",
-        _process_minutes,
+        with_steady_names(_process_minutes),
         [Output("process_minutes", _COLUMNS)],
         {SAMPLES: Reach(after=PREVIOUS_REACH), "host_minutes": Reach(), "user_minutes": Reach()},
+        looks_up=[MACHINES],
         counters=process_counters(site.catalog),
     )
 
