@@ -1,8 +1,9 @@
--- One row is one test in an imported DiskSpd, Iometer or WCAT file, with the totals that the tool gave.
+-- One row is one test in an imported DiskSpd, Iometer or WCAT file, with the totals that the tool gave. Each DiskSpd target has its own.
 WITH results AS (
     SELECT
         time, rtrim(lower(host), '.') AS full_name, origin, tags,
-        map_from_entries(list((counter, value))) AS figures
+        map_from_entries(list((counter, value))) AS figures,
+        max(text) FILTER (counter = 'target') AS target
     FROM stored.samples
     WHERE measurement = 'vdi_benchmark'
     GROUP BY time, host, origin, tags
@@ -12,6 +13,7 @@ SELECT
     if(keep_domains, full_name, regexp_replace(full_name, '$qualified_name', '\1')) AS host,  -- The machine tested, in lower case and without its domain.
     tags ->> 'tool' AS tool,  -- diskspd, iometer or wcat.
     tags ->> 'test' AS test,  -- The workload. Only results of the same one compare.
+    target,  -- The folder or disk that DiskSpd tested.
     run,  -- The name given with `import --run`.
     file,  -- The file's name.
     figures['seconds'] AS seconds,  -- How long it measured.

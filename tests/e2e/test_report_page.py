@@ -1,7 +1,6 @@
 """The page, in a real browser."""
 
 import re
-from datetime import date
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -11,8 +10,6 @@ from report_support import FORMULA, QUIET_BROWSER, SCRIPT, TWO_LINES, counter, m
 from vdiscope.config.folder import DataFolder
 from vdiscope.reports.kinds import build_report
 from vdiscope.reports.page import write_page
-from vdiscope.reports.studies import write_capacity, write_compare, write_knee
-from vdiscope.studies.results import Capacity, Comparison, Growth, Knee, LoadCurve, Observation, ResourceFit
 
 
 @pytest.fixture(scope="module")
@@ -316,93 +313,3 @@ def test_two_thousand_machines_stay_small_and_usable(page, data, tmp_path):
     fits_a_phone(page, ".cells .critical")
     expect(page.locator("#view-name")).to_have_text("vm1234")
     expect(chart(page, "CPU")).to_contain_text("Highest 99%")
-
-
-def shown(page, write, result, tmp_path):
-    write(result, path := tmp_path / "study.html")
-    page.goto(path.as_uri())
-    return page.locator(".headline").inner_text(), page.locator("svg text").all_text_contents()
-
-
-@pytest.mark.parametrize(
-    ("changes", "headline"),
-    [
-        ({}, "Every pool has room to lose its largest host"),
-        (
-            {"runs_out_on": date(2026, 4, 1)},
-            f"Pool {SCRIPT} runs out of room by 1 Apr 2026 on the present trend",
-        ),
-        ({"users_peak": 151}, f"Pool {SCRIPT} cannot lose a host at the peak"),
-        ({"users": 300, "hosts_needed": 5}, f"300 users need 5 hosts ({SCRIPT})"),
-        ({"users_n_plus_1": None}, "Capacity could not be worked out"),
-    ],
-)
-def test_the_capacity_page(page, tmp_path, changes, headline):
-    row = {"pool": SCRIPT, "hosts": 3, "users_peak": 120, "users_n_plus_1": 150, "limiting_resource": "cpu"}
-    row |= {"runs_out_on": None, "note": None} | changes
-    fit = ResourceFit(SCRIPT, "cpu", "cpu_pct", "%", 5, 1, 80, 75, [(30, 35), (40, 45)])
-    result = Capacity([row], [fit], [Growth(SCRIPT, [(date(2026, 3, 2), 110), (date(2026, 3, 3), 120)], [])])
-    found, labels = shown(page, write_capacity, result, tmp_path)
-    assert found == headline
-    assert {"warning 80%", "75 users"} <= set(labels)
-
-
-@pytest.mark.parametrize(
-    ("verdict", "headline"),
-    [
-        ("better", "1 figure better"),
-        ("same", "No difference beyond 5%"),
-        ("cannot_tell", "No difference could be shown"),
-    ],
-)
-def test_the_compare_page(page, tmp_path, verdict, headline):
-    row = {
-        "metric": "iops_per_user",
-        "name": None,
-        "group": SCRIPT,
-        "before": 6.0,
-        "after": 1.2,
-        "change_pct": -80.0,
-    }
-    row |= {"low_pct": None, "high_pct": None, "verdict": verdict, "basis": "1 and 1 day"}
-    seen = [
-        Observation("iops_per_user", None, group, "Mon", value)
-        for group, value in (("disk", 6), (SCRIPT, 1.2))
-    ]
-    found, labels = shown(page, write_compare, Comparison(["disk", SCRIPT], [row], [], seen), tmp_path)
-    assert found == headline
-    assert {"disk", SCRIPT} <= set(labels)
-
-
-@pytest.mark.parametrize(
-    ("reached", "headline"),
-    [
-        (True, "web01 has its knee at 220 connections"),
-        (False, "Not reached, up to 300 connections"),
-        (None, "Too little data to find a knee"),
-    ],
-)
-def test_the_knee_page(page, tmp_path, reached, headline):
-    row = {
-        "host": "web01",
-        "load": "connections",
-        "reached": reached,
-        "highest_load": 300,
-        "baseline": 200,
-        "limit": 400,
-    }
-    row |= {
-        "knee": 220 if reached else None,
-        "safe": 154 if reached else None,
-        "criterion": "above 400 ms",
-        "note": None,
-    }
-    points = [(100, 200), (220, 400), (300, 900)]
-    found, labels = shown(
-        page,
-        write_knee,
-        Knee([row], [LoadCurve("web01", "connections", "http_ms", "ms", points, points)]),
-        tmp_path,
-    )
-    assert found == headline
-    assert ("knee 220" in labels) == bool(reached)

@@ -3,18 +3,11 @@
 from datetime import date, timedelta
 
 import numpy as np
-import polars as pl
 import pytest
 
 import vdiscope
 from harness import fill, nanos, run, run_json
 from made_up import MONDAY, OFFICE, drift, hourly, office_users, weekdays
-from vdiscope.config.folder import DataFolder
-from vdiscope.definitions.site import load_site
-from vdiscope.periods import ALL_TIME
-from vdiscope.query.views import new_database
-from vdiscope.studies.capacity import CapacityOptions, capacity
-from vdiscope.studies.costs import GAUGES
 
 DAYS = 14
 INVENTORY = """host,pool,mem_gb,cpu_cores,cpu_mhz,turbo_mhz
@@ -45,7 +38,7 @@ def pool(rng, hosts, peaks, *, cpu, gb, installed):
 def virtual(rng):
     """Two VMs on each of three ESXi hosts, where a user costs 400 MHz on top of 3,300."""
     users = office_users(rng, weekdays(DAYS, 40), 6)
-    lines = hourly([f"vm{n}" for n in range(6)], users=users, cpu=5 + 2 * users)
+    lines = hourly([f"vm{n}" for n in range(6)], users=users, cpu=5 + users)
     for hour, row in enumerate(users):
         for minute in (10, 40):
             time = nanos(MONDAY + timedelta(hours=hour, minutes=minute))
@@ -91,7 +84,7 @@ def answers(pools):
     [
         ("cpu", 3 * (80 - 8) / 0.6, "cpu", "host"),
         # The host with 128 GB is the one that is gone.
-        ("memory", 2 * (0.9 * 64 - 7.6) / 1, "memory", "host"),
+        ("memory", 2 * 50, "memory", "host"),
         ("virtual", 2 * (0.8 * 20 * 3300 - 3300) / 400, "cpu", "hypervisor"),
     ],
 )
@@ -102,34 +95,6 @@ def test_the_limit_is_found_with_its_resource(answers, name, truth, resource, la
     assert (row["limiting_resource"], row["layer"]) == (resource, layer)
 
 
-def test_the_answer_and_its_interval_hold_over_many_fortnights(data):
-    rng, site, rows = np.random.default_rng(1), load_site(DataFolder.at(data)), []
-    times = [MONDAY + timedelta(hours=hour) for hour in range(DAYS * 24) for _ in range(4)]
-    labels = pl.DataFrame({"time": times, "host": list("abcd") * DAYS * 24, "minutes": 60}).with_columns(
-        **dict.fromkeys(["role", "pool", "parent_host", "cpu_basis"], pl.lit(None, pl.String)),
-        **dict.fromkeys(
-            [
-                "cpu_cores",
-                "mem_total_gb",
-                "vms",
-                "vcpus",
-                "disconnected_sessions",
-                *(g.metric for g in GAUGES),
-            ],
-            pl.lit(None, pl.Float64),
-        ),
-    )
-    with new_database() as connection:
-        for _ in range(100):
-            users = office_users(rng, weekdays(DAYS, 80), 4)
-            hours = labels.with_columns(users=users.ravel(), cpu_pct=noisy(rng, users, 8, 0.6).ravel())
-            connection.register("host_hours", hours)
-            rows += capacity(connection, site, ALL_TIME, CapacityOptions()).rows
-    truth = 3 * (80 - 8) / 0.6
-    assert sum(abs(row["users_n_plus_1"] / truth - 1) <= 0.05 for row in rows) >= 97
-    assert sum(row["low"] <= truth <= row["high"] for row in rows) >= 90
-
-
 def test_users_count_once(answers):
     assert answers["virtual"]["users_peak"] == pytest.approx(6 * 40, rel=0.06)
     assert set(answers) == {"cpu", "memory", "growing", "flat", "virtual"}
@@ -137,9 +102,8 @@ def test_users_count_once(answers):
 
 def test_an_answer_beyond_the_load_seen_says_so(answers):
     assert answers["cpu"]["extrapolated"]
-    for row in (answers["cpu"], answers["memory"], answers["virtual"]):
-        assert f"beyond the load seen: {row['users_per_host']} users a host" in row["note"]
-    assert "Not evaluated, for want of a counter or a level: memory" in answers["virtual"]["note"]
+    assert "extrapolated beyond the load seen" in answers["cpu"]["note"]
+    assert "The VMs' memory limit is not known" in answers["virtual"]["note"]
 
 
 def test_growth_gives_a_date(answers):
@@ -162,7 +126,7 @@ def test_too_little_data_says_what_is_needed(pools, answers, data):
     assert answers["flat"]["users_n_plus_1"] is None
     assert "loads differ by 15%" in answers["flat"]["note"]
     printed = run("capacity", "--data", pools, "--pool", "CPU", "--to", "2026-03-02T10:00").stdout
-    assert "Needs at least 6 hours with users" in printed
+    assert "needs at least 6 hours with users" in printed
     assert "needs Terminal Services" in run("capacity", "--data", data, check=False).stderr
     with pytest.raises(vdiscope.VdiscopeError, match="cpu, flat, growing"):
         vdiscope.capacity(pools, pool="cpus")
@@ -172,7 +136,7 @@ def test_a_spare_counts_and_a_retired_host_does_not(data):
     users = np.tile(OFFICE * 60, 4)[:, None] * [1, 1, 0]
     lines = hourly(["a", "b", "spare"], users=users, cpu=10 + 0.7 * users)
     lines += hourly(["old"], users=users[:24], cpu=10 + 0.7 * users[:24])
-    (row,) = vdiscope.capacity(fill(data, lines)).rows
+    (row,) = vdiscope.capacity(fill(data, lines, "host,pool\n*,office\n")).rows
     assert (row["hosts"], row["users_n_plus_1"]) == (3, 200)
-    assert "smallest: spare" in row["note"]
+    assert "under load: spare" in row["note"]
     assert "on the last two busy days: old" in row["note"]

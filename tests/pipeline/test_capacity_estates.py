@@ -1,43 +1,27 @@
 """`capacity` on simulated estates that change, sleep or lack counters. There is no noise, so answers are exact."""
 
-from datetime import timedelta
-
 import numpy as np
-import polars as pl
 import pytest
 
-from made_up import MONDAY, OFFICE, drift
+from capacity_support import DAYS, TIMES, USERS, capacity_of, hours
+from made_up import drift
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import load_site
-from vdiscope.engine.tables import Tables
-from vdiscope.periods import ALL_TIME
-from vdiscope.query.views import new_database
-from vdiscope.store import derived
-from vdiscope.studies.capacity import CapacityOptions, capacity
 
-DAYS = 10
-TIMES = [MONDAY + timedelta(hours=hour) for hour in range(24 * DAYS)]
 DAY_OF, HOUR_OF = np.divmod(np.arange(24 * DAYS), 24)
-USERS = np.rint(30 * np.tile(OFFICE, DAYS))
 # A host of 64 GB is full at 57.6, and a user takes 1 GB on top of 6.
 BY_MEMORY = {"users": USERS, "cpu_pct": 3 + 0.5 * USERS, "mem_used_gb": 6 + USERS, "mem_total_gb": 64}
 
 
-def hours(hosts, *, only=True, **columns):
-    frames = (pl.DataFrame({"time": TIMES, "host": host, "minutes": 60} | columns) for host in hosts.split())
-    return pl.concat(frame.filter(only) for frame in frames)
+ESXI = {"role": "esxi", "pool": "esx*", "counts_users": False}
 
 
-@pytest.fixture
-def answer(data):
-    folder = DataFolder.at(data)
-    site = load_site(folder)
+@pytest.fixture(scope="module")
+def answer(tmp_path_factory):
+    site = load_site(DataFolder.at(tmp_path_factory.mktemp("site")))
 
     def of(*frames):
-        shape = Tables(folder, site)["host_hours"].columns
-        with new_database() as connection:
-            connection.register("host_hours", pl.concat(derived.conformed(each, shape) for each in frames))
-            [row] = capacity(connection, site, ALL_TIME, CapacityOptions()).rows
+        [row] = capacity_of(site, frames).rows
         return row
 
     return of
@@ -57,19 +41,19 @@ def answer(data):
 def test_sessions_left_disconnected_at_night_are_no_idle_cost(answer, stay, gb_each, per_host):
     left = np.maximum(stay - USERS, 0)
     night = {"disconnected_sessions": 2 + left, "mem_used_gb": 6 + USERS + gb_each * left}
-    assert answer(hours("a b c", **BY_MEMORY | night))["users_n_plus_1"] == int(2 * per_host)
+    assert answer(hours("a b c", **BY_MEMORY | night))["users_n_plus_1"] == 2 * int(per_host)
 
 
 def test_desktops_that_stay_on_are_no_idle_cost(answer):
     figures = BY_MEMORY | {"mem_used_gb": 36, "vms": 30, "role": "esxi"}
-    assert answer(hours("a b c", **figures))["users_n_plus_1"] == int(2 * 57.6 / (36 / 28))
+    assert answer(hours("a b c", **figures))["users_n_plus_1"] == 2 * int(57.6 / (36 / 28))
 
 
 @pytest.mark.parametrize(("was", "now"), [(64, 48), (48, 64)])
 def test_the_memory_that_counts_is_what_is_installed_now(answer, was, now):
     total = np.where(DAY_OF < 7, was, now)
     figures = BY_MEMORY | {"mem_total_gb": total, "mem_commit_pct": 70 * (6 + USERS) / total}
-    assert answer(hours("a b c", **figures))["users_n_plus_1"] == int(2 * (0.9 * now - 6))
+    assert answer(hours("a b c", **figures))["users_n_plus_1"] == 2 * int(0.9 * now - 6)
 
 
 @pytest.mark.parametrize("size", ["cpu_cores", "vcpus"])
@@ -81,8 +65,8 @@ def test_cpu_from_before_more_cores_were_added_does_not_count(answer, size):
 
 def test_hosts_without_memory_counters_hold_no_more_than_the_others(answer):
     row = answer(hours("a b", **BY_MEMORY), hours("c d e", users=USERS, cpu_pct=3 + 0.5 * USERS))
-    assert (row["users_n_plus_1"], row["limiting_resource"]) == (int(4 * 51.6), "memory")
-    assert "No memory figures to fit, so counted as no more than the smallest: c, d, e." in row["note"]
+    assert (row["users_n_plus_1"], row["limiting_resource"]) == (4 * 51, "memory")
+    assert "no more than the smallest, for want of memory figures under load: c, d, e." in row["note"]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -104,20 +88,22 @@ def test_a_hypervisor_that_a_vm_only_visited_is_not_the_pools(answer, day):
     row = answer(
         hours("vm1", users=USERS, parent_host=np.where(away, "other", "esx1")),
         hours("vm2", users=USERS, parent_host="esx2"),
-        hours("esx1 esx2", role="esxi", users=USERS, cpu_pct=5 + 1.5 * USERS),
-        hours("other", role="esxi", users=USERS * away, cpu_pct=60),
+        hours("esx1 esx2", **ESXI, users=USERS, cpu_pct=5 + 1.5 * USERS),
+        hours("other", **ESXI, users=USERS * away, cpu_pct=60),
     )
     assert (row["hosts"], row["users_n_plus_1"]) == (2, 50)
 
 
 def test_desktops_that_replace_others_within_an_hour_count_for_their_part(answer):
     def shift(name, first, last):
-        minutes = np.where(HOUR_OF == 14, 30, 60)
+        presence = np.where(HOUR_OF == 14, 0.5, 1)
         only = (first <= HOUR_OF) & (last >= HOUR_OF)
-        return hours(f"{name}1 {name}2", only=only, users=1, minutes=minutes, parent_host="esx")
+        return hours(
+            f"{name}1 {name}2", only=only, users=1, role="desktop", presence=presence, parent_host="esx"
+        )
 
     users = 2 * ((HOUR_OF >= 6) & (HOUR_OF <= 22))
-    carrier = hours("esx", role="esxi", users=users, cpu_pct=5 + 10 * users)
+    carrier = hours("esx", **ESXI, users=users, cpu_pct=5 + 10 * users)
     assert answer(shift("early", 6, 14), shift("late", 14, 22), carrier)["users_peak"] == 2
 
 
@@ -134,11 +120,11 @@ def test_vsphere_data_may_end_before_the_agents(answer, polled, fit):
         hours(f"vm{n}", users=USERS, parent_host=[f"esx{n}" if known else None for known in polled])
         for n in (1, 2)
     ]
-    row = answer(*vms, hours("esx1 esx2", only=polled, role="esxi", users=USERS, cpu_pct=5 + 1.5 * USERS))
+    row = answer(*vms, hours("esx1 esx2", only=polled, **ESXI, users=USERS, cpu_pct=5 + 1.5 * USERS))
     assert row["users_n_plus_1"] == fit
 
 
 def test_a_host_that_has_not_woken_yet_today_counts(answer):
     today = np.arange(24 * DAYS) < 24 * (DAYS - 1) + 10
     early, late = hours("a b", only=today, **BY_MEMORY), hours("c", only=DAY_OF < DAYS - 1, **BY_MEMORY)
-    assert answer(early, late)["users_n_plus_1"] == int(2 * 51.6)
+    assert answer(early, late)["users_n_plus_1"] == 2 * 51

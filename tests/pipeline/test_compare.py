@@ -1,6 +1,7 @@
 """`vdiscope compare` on simulated data."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,7 +123,9 @@ def test_one_failure_against_none_is_no_change(data, failures, verdict):
         for n in range(30)
     )
     days = {"before": "2026-03-02/2026-03-03", "after": "2026-03-03/2026-03-04"}
-    row = by_metric(vdiscope.compare(fill(data, lines), **days).rows)["appv_launch_failed_pct"]
+    row = by_metric(vdiscope.compare(fill(data, lines), **days, with_incidents=True).rows)[
+        "appv_launch_failed_pct"
+    ]
     assert (row["before"], row["after"]) == (pytest.approx(100 * failures / 30), 0)
     assert row["verdict"] == verdict
 
@@ -227,9 +230,9 @@ def test_mistakes_are_named(fortnight, options, message):
         vdiscope.compare(fortnight, **options)
 
 
-def stormy_days(hosts, *, first=0, days=14, later_from=99, size=1):
-    """Office days whose logons cost 20 I/Os each. From day `later_from` on, all is an hour later in UTC."""
-    shape = np.concatenate([np.roll(OFFICE, day >= later_from) for day in range(first, days)])
+def stormy_days(hosts, *, first=0, days=14, earlier_from=99, size=1):
+    """Office days whose logons cost 20 I/Os each. From day `earlier_from` on, all is an hour earlier in UTC."""
+    shape = np.concatenate([np.roll(OFFICE, 5 - (day >= earlier_from)) for day in range(first, days)])
     users = np.rint(30 * size * shape)[:, None] * np.ones(len(hosts))
     logons = np.maximum(users - np.roll(users, 1, axis=0), 0)
     noise = drift(np.random.default_rng(1), users.shape, 0.01, 0)
@@ -237,9 +240,11 @@ def stormy_days(hosts, *, first=0, days=14, later_from=99, size=1):
     return hourly(hosts, MONDAY + timedelta(days=first), users=users, cpu=cpu, iops=iops)
 
 
-@pytest.mark.parametrize("later_from", [4, 7, 10])
-def test_a_clock_change_is_no_change(data, later_from):
-    rows = vdiscope.compare(fill(data, stormy_days(["a", "b"], later_from=later_from)), **WEEKS).rows
+def test_a_clock_change_is_no_change(data):
+    """New York's clocks went forward on 8 March 2026, so from then on its office day is an hour earlier in UTC."""
+    data.mkdir()
+    (data / "vdiscope.toml").write_text('timezone = "America/New_York"\n')
+    rows = vdiscope.compare(fill(data, stormy_days(["a", "b"], earlier_from=6)), **WEEKS).rows
     assert [(row["verdict"], row["change_pct"]) for row in rows] == [("same", pytest.approx(0, abs=1))] * 2
 
 
@@ -247,3 +252,20 @@ def test_larger_hosts_that_join_are_no_saving(data):
     fill(data, stormy_days(["a", "b", "c"]) + stormy_days(["big1", "big2"], first=7, size=2))
     row = by_metric(vdiscope.compare(data, **WEEKS).rows)["cpu_pct_per_user"]
     assert (row["verdict"], row["note"]) == ("same", "Left out, as in use on one side only: big1, big2.")
+
+
+def test_diskspds_disks_stay_apart_unless_each_run_has_one(data):
+    two = (
+        Path(__file__).parents[1] / "cases" / "tool-files" / "diskspd-xml-two-disks" / "input.xml"
+    ).read_text()
+    add_run(data, "old", two)
+    add_run(data, "new", two.replace("<ReadCount>4000<", "<ReadCount>8000<").replace("10:00", "11:00"))
+    rows = vdiscope.compare(data, runs=["old", "new"], metrics=["benchmark_iops"]).rows
+    assert [(row["name"][-2:], row["before"], row["after"]) for row in rows] == [
+        ("#1", 400, 800),
+        ("D:", 50000, 50000),
+    ]
+    for name, target in (("local", "C:"), ("share", r"\\nas\store\a.dat")):
+        add_run(data, name, two.replace("#1", target).replace("D:", target))
+    (row,) = vdiscope.compare(data, runs=["local", "share"], metrics=["benchmark_iops"]).rows
+    assert (row["before"], row["after"]) == (50400, 50400)

@@ -13,12 +13,12 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.periods import DAY, Period
 from vdiscope.reports.clock import Clock
 from vdiscope.reports.figures import cost_per_user
-from vdiscope.reports.headroom import capacity_evidence
+from vdiscope.reports.headroom import costs_table
 from vdiscope.reports.incidents import card as incident_card
 from vdiscope.reports.kinds import build_report
 from vdiscope.reports.page import render_page
 from vdiscope.reports.scope import open_scope
-from vdiscope.studies.results import Capacity, ResourceFit
+from vdiscope.studies.capacity_results import Capacity, ResourceFit
 
 KINDS = ["health", "capacity", "analysis"]
 PERFMON = '"(PDH-CSV 4.0) (UTC)(0)","\\\\RDS01\\Processor(_Total)\\% Processor Time"'
@@ -97,8 +97,8 @@ def test_an_incident_that_is_worse_than_its_cause_says_what_is_critical(data):
 
 
 def test_the_fitted_lines_round_users_down_as_the_answer_does():
-    fit = ResourceFit("office", "cpu", "cpu_pct", "%", 5, 0.427, 80, 175.6, [])
-    assert capacity_evidence(Capacity([], [fit]))[-1].tables[0].rows[0]["users_per_host"] == 175
+    fit = ResourceFit("office", "host", "cpu", "cpu_pct", "CPU in use", "%", 5, 0.427, 80, 175.6, [])
+    assert costs_table(Capacity([], [fit])).rows[0]["users_per_host"] == 175
 
 
 def test_health_lists_silent_machines_full_caches_and_slow_logons(troubled):
@@ -249,11 +249,13 @@ def test_the_weekly_report_has_headroom_and_last_week(data):
             lines += [machine(host, [busy] * 60, at(60 * hour) + day * DAY, users) for host in "abc"]
     fill(data, "\n".join(lines), "host,pool\n*,office\n")
     report = build(data, "capacity", start=at() + 7 * DAY, end=at(300) + 13 * DAY)
-    (room,) = section(report, "Room with the largest host gone").tables[0].rows
+    (room,) = section(report, "What to add").tables[0].rows
     assert room["users_peak"] == 120
     assert 2 * 60 * 0.95 <= room["users_n_plus_1"] <= 2 * 75
     (change,) = section(report, "Against the week before").tables[0].rows
     assert (change["figure"], change["verdict"]) == ("CPU % a user", "worse")
+    assert report.verdict.level == "warning"
+    assert "higher than the week before" in report.verdict.headline + report.verdict.detail
     assert "office" in text_of(render_page(report))
     with open_scope(DataFolder.at(data)) as scope:
         card = incident_card(

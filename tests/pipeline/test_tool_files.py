@@ -111,3 +111,10 @@ def test_a_damaged_file_is_read_or_refused_with_a_message(path, draws):
     with suppress(VdiscopeError):
         lines = converted(content[:start] + draws.draw(st.binary(max_size=4)) + content[end:])
         assert all(line.count("\n") == 1 for line in lines)
+
+
+def test_durations_that_could_be_seconds_are_not_taken_for_milliseconds():
+    text = "time,name,duration\n2026-03-02 10:00,Ledger,{}\n"
+    assert "ms=9600.0" in converted(text.format(9600).encode())[0]
+    with pytest.raises(VdiscopeError, match="duration_s or duration_ms"):
+        converted(text.format(9.6).encode())

@@ -10,7 +10,7 @@ from scipy import stats
 from made_up import drift, office_users, weekdays
 from vdiscope.studies import intervals
 from vdiscope.studies.measures import Measure
-from vdiscope.studies.verdicts import Design, judge
+from vdiscope.studies.verdicts import Design, evaluate
 
 HOSTS, DAYS = 3, 14
 
@@ -38,7 +38,7 @@ def two_weeks(rng, *, more_users=1.0, cost=1.0, day_noise=0.026, day_correlation
 def verdicts(trials, seed=1, **conditions):
     rng = np.random.default_rng(seed)
     weeks = (Measure("cost", None, "per_user", False, two_weeks(rng, **conditions)) for _ in range(trials))
-    return Counter(judge(measure, Design(["day"], is_test=False))[0]["verdict"] for measure in weeks)
+    return Counter(evaluate(measure, "after", Design(["day"], is_test=False))[0].verdict for measure in weeks)
 
 
 @pytest.mark.parametrize("more_users", [1, 1.3])

@@ -63,7 +63,7 @@ def mark(
         chosen = changes.Mark(time, pool, host, text)
         if undo:
             there = [e for e in known if pool in (None, e.pool) and host in (None, e.host)]
-            chosen = changes.named([each for each in there if not at or each.time == time], text)
+            chosen = changes.named([each for each in there if not at or each.time == time], text, zone)
             origins = _origins(connection, chosen)
     if undo:
         for origin in origins:

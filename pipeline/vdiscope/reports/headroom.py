@@ -1,176 +1,184 @@
-"""The capacity study, as a verdict, a table and plots."""
+"""The capacity study as a verdict, a decision for each pool, and the evidence."""
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
 
-from vdiscope.display import counted, number_text, some_of
+from vdiscope.display import counted, some_of
 from vdiscope.periods import DAY, Period
-from vdiscope.query.records import Record
 from vdiscope.reports.clock import Clock, day_text
-from vdiscope.reports.document import Guide, Plot, Section, Series, Table, Verdict, interval, quantity
-from vdiscope.studies.results import Capacity, Growth, ResourceFit
+from vdiscope.reports.document import Guide, Level, Plot, Section, Series, Table, Verdict, interval, quantity
+from vdiscope.studies.capacity_results import Capacity, Growth, PoolCapacity, ResourceFit
+from vdiscope.studies.decisions import limit_text
 
-_MOST_PLOTS = 12
+_MOST_POOLS = 12
 _MOST_DOTS = 300
 # A pool that runs out this soon leaves little time to buy hardware.
 _SOON = 90 * DAY
-_RESOURCES = {"cpu": "CPU", "iops": "IOPS"}
-
-
-def headroom(result: Capacity) -> Table:
-    headings = {
-        "pool": "Pool",
-        "baseline": "Baseline",
-        "hosts": "Hosts",
-        "users_peak": "Peak users",
-        "users_n_plus_1": "Fit with N+1",
-    }
-    headings |= {
-        "interval": "Interval",
-        "users_per_host": "Users a host",
-        "limiting_resource": "Limited by",
-        "runs_out_on": "Runs out",
-    }
-    headings |= {"users": "Users wanted", "hosts_needed": "Hosts needed"}
-    rows = [
-        dict.fromkeys(headings)
-        | row
-        | {
-            "interval": interval(row.get("low"), row.get("high")),
-            "limiting_resource": _resource(row["limiting_resource"]),
-            "runs_out_on": "already"
-            if _is_short(row)
-            else row.get("runs_out_on") and day_text(row["runs_out_on"]),
-        }
-        | ({"interval": None, "limiting_resource": "One host"} if row.get("hosts") == 1 else {})
-        for row in result.rows
-    ]
-    beyond = [str(row["pool"]) for row in rows if row.get("extrapolated")]
-    note = "The users that stay below the warning levels in busy hours, with the pool's largest host gone."
-    note += f" The answer lies beyond the load that was seen for {some_of(beyond)}." if beyond else ""
-    brief = ("pool", "users_peak", "users_n_plus_1", "limiting_resource", "runs_out_on")
-    return Table("", headings, rows, note, "capacity", brief)
+_LAYERS = {"vm": "VM", "host": "host", "hypervisor": "host"}
 
 
 def capacity_verdict(result: Capacity, today: date | None) -> Verdict:
-    answered = _answered(result)
-    unanswered = [row for row in result.rows if row not in answered]
-    rest = f" No answer for {some_of([str(row['pool']) for row in unanswered])}." if unanswered else ""
-    if planned := [row for row in result.rows if row.get("hosts_needed") is not None]:
-        needs = [
-            f"{counted(row['hosts_needed'], 'host')} ({row.get('baseline') or row['pool']})"
-            for row in planned
-        ]
-        return Verdict(
-            "answer",
-            f"{counted(planned[0]['users'], 'user')} need {some_of(needs)}",
-            "Each figure has one host to spare.",
-        )
-    if not answered:
-        notes = dict.fromkeys(row["note"] for row in result.rows if row["note"])
-        return Verdict(
-            "unknown",
-            "Capacity could not be worked out",
-            "; ".join(list(notes)[:2]) or "No pool has users and load.",
-        )
-    tightest = max(answered, key=lambda row: (row["users_peak"] or 0) / max(row["users_n_plus_1"], 0.1))
-    detail = (
-        f"Tightest: {tightest['pool']}, with {number_text(tightest['users_peak'] or 0)} users at its peak "
-        f"and N+1 room for {number_text(tightest['users_n_plus_1'])}.{rest}"
-    )
-    if short := [row["pool"] for row in answered if _is_short(row)]:
-        which = f"Pool {short[0]}" if len(short) == 1 else f"{len(short)} of {len(result.rows)} pools"
-        named = f"They are {some_of(short)}. " if len(short) > 1 else ""
-        return Verdict("warning", f"{which} cannot lose a host at the peak", named + detail)
-    first = min(
-        (row for row in answered if row["runs_out_on"]), key=lambda row: row["runs_out_on"], default=None
-    )
-    if first and today and first["runs_out_on"] - today <= _SOON:
-        return Verdict(
-            "warning",
-            f"Pool {first['pool']} runs out of room by {day_text(first['runs_out_on'])} on the present trend",
-            detail,
-        )
-    if unanswered:
-        return Verdict(
-            "unknown",
-            f"{len(answered)} of {len(result.rows)} pools are known to have room to lose a host",
-            detail,
-        )
-    return Verdict("ok", "Every pool has room to lose its largest host", detail)
+    """The decision for the pool that is most pressed, and where the others stand."""
+    if not result.pools:
+        return Verdict("unknown", "Capacity could not be worked out", "No pool has users and load.")
+    first, *others = _by_urgency(result, today)
+    standing, action, *_ = first.decision
+    states = {
+        "Also short": [each for each in others if _is_short(each)],
+        "Also full within three months": [e for e in others if not _is_short(e) and _is_pressed(e, today)],
+        "With room": [
+            each for each in others if _level(each, today) in ("ok", "answer") and not _is_short(each)
+        ],
+        "Not known": [each for each in others if _level(each, today) == "unknown" and not _is_short(each)],
+    }
+    rest = [f"{state}: {some_of([str(each.pool) for each in own])}." for state, own in states.items() if own]
+    level = _level(first, today)
+    if level == "ok" and states["Not known"]:
+        level = "unknown"
+    return Verdict(level, standing.removesuffix("."), " ".join([action, *rest]))
 
 
-def capacity_evidence(result: Capacity) -> list[Section]:
-    rows = {row["pool"]: row for row in result.rows}
-    trends = [_growth_plot(growth, rows[growth.pool]) for growth in result.growth if growth.peaks]
-    limiting = [
-        fit
-        for fit in result.fits
-        if fit.points and fit.users_per_host and fit.resource == rows[fit.pool]["limiting_resource"]
-    ]
+def _by_urgency(result: Capacity, today: date | None) -> list[PoolCapacity]:
+    def key(pool: PoolCapacity) -> tuple[bool, date, float]:
+        soon = pool.runs_out_on if pool.runs_out_on and _is_pressed(pool, today) else date.max
+        spare = (pool.users_spare or 0) / max(pool.room.users, 1) if pool.room else float("inf")
+        return not _is_short(pool), date.min if _is_short(pool) else soon, spare
+
+    return sorted(result.pools, key=key)
+
+
+def _is_short(pool: PoolCapacity) -> bool:
+    return (pool.users_spare or 0) < 0
+
+
+def _is_pressed(pool: PoolCapacity, today: date | None) -> bool:
+    return bool(pool.runs_out_on and today and pool.runs_out_on - today <= _SOON)
+
+
+def _level(pool: PoolCapacity, today: date | None) -> Level:
+    if pool.room is None or (pool.asked and not pool.plan):
+        return "unknown"
+    if pool.asked:
+        return "answer"
+    if _is_short(pool) or _is_pressed(pool, today):
+        return "warning"
+    # Desktops may be spare while the hypervisors under them are full.
+    return "ok" if pool.hosts else "unknown"
+
+
+def headroom(result: Capacity, today: date | None = None) -> Table:
     headings = {
         "pool": "Pool",
-        "resource": "Resource",
-        "metric": "Metric",
-        "unit": "Unit",
-        "idle": "Line at 0 users",
-        "per_user": "Each further user",
+        "hosts": "Hosts",
+        "vms": "VMs",
+        "users_peak": "Peak users",
+        "wanted": "Users wanted",
+        "users_n_plus_1": "Fit with one host lost",
+        "interval": "95% interval",
+        "spare": "Spare or short",
+        "limit": "Limited by",
+        "vms_to_add": "VMs to add",
+        "hosts_to_add": "Hosts to add",
+        "full": "Full by",
     }
-    fits = [
-        vars(fit) | {"resource": _resource(fit.resource), "users_per_host": fit.whole_users}
-        for fit in result.fits
-    ]
-    table = Table(
-        "",
-        headings | {"limit": "Warning level", "users_per_host": "Users a host"},
-        fits,
+    rows = []
+    for pool in _by_urgency(result, today):
+        row, spare, limit = pool.row, pool.users_spare, pool.room and pool.room.limit
+        already = pool.room and (pool.users_peak or 0) > pool.room.users
+        rows.append(
+            row
+            | {
+                "wanted": row["users"] if pool.asked else None,
+                "interval": interval(row["low"], row["high"]) if row["low"] != row["high"] else None,
+                "spare": None if spare is None else f"{abs(spare):,} {'short' if spare < 0 else 'spare'}",
+                "limit": limit and limit_text(limit).removeprefix("the "),
+                "full": "already" if already else pool.runs_out_on and day_text(pool.runs_out_on),
+            }
+        )
+    note = (
+        "The peak is the busiest hour of the last week. Users fit while every warning level holds in busy hours, "
+        "with the pool's largest host and its VMs gone."
     )
-    notes = Table(
-        "",
-        {"pool": "Pool", "note": "Note"},
-        [row for row in result.rows if row["note"]],
-        file="capacity-notes",
+    return Table(
+        "", headings, rows, note, "capacity", ("pool", "spare", "limit", "vms_to_add", "hosts_to_add")
     )
+
+
+def capacity_sections(result: Capacity, today: date | None) -> list[Section]:
+    """They follow `capacity_verdict`, which has the first pool's first two sentences."""
+    pools, grown = _by_urgency(result, today), {each.pool: each for each in result.growth}
+    sections = [Section("What to add", tables=[headroom(result, today)])]
+    for place, pool in enumerate(pools[:_MOST_POOLS]):
+        plots = [_growth_plot(grown[pool.pool], pool)] if pool.room and pool.pool in grown else []
+        plots += [_fit_plot(fit) for fit in _limiting(result.fits, pool)]
+        text = " ".join(pool.decision[0 if place else 2 :])
+        sections.append(Section(f"Pool {pool.pool}", text, plots=plots))
+    if rest := pools[_MOST_POOLS:]:
+        rows = [{"pool": pool.pool, "decision": " ".join(pool.decision)} for pool in rest]
+        table = Table("", {"pool": "Pool", "decision": "Decision"}, rows)
+        sections.append(Section("The other pools", tables=[table], page_only=True))
+    notes = [{"pool": pool.pool, "note": " ".join(pool.notes)} for pool in pools if pool.notes]
     return [
-        Section("Trend", plots=trends[:_MOST_PLOTS]),
+        *sections,
         Section(
-            "What limits each pool", plots=[_fit_plot(fit) for fit in limiting[:_MOST_PLOTS]], page_only=True
+            "Before you buy",
+            tables=[Table("", {"pool": "Pool", "note": "Note"}, notes, file="capacity-notes")],
         ),
-        Section("What the answers rest on", tables=[notes]),
-        Section("The fitted lines", tables=[table], page_only=True),
+        Section("What a user costs", tables=[costs_table(result)], page_only=True),
     ]
 
 
-def _is_short(row: Record) -> bool:
-    return row["users_n_plus_1"] is not None and row.get("users_peak", 0) > row["users_n_plus_1"]
+def costs_table(result: Capacity) -> Table:
+    headings = {
+        "pool": "Pool",
+        "layer": "On one",
+        "title": "Figure",
+        "unit": "Unit",
+        "idle": "With no users",
+        "per_user": "Each user adds",
+        "limit": "Warning level",
+        "users_per_host": "Users at that level",
+    }
+    rows = [
+        vars(fit) | {"layer": _LAYERS[fit.layer], "users_per_host": fit.whole_users} for fit in result.fits
+    ]
+    note = (
+        "Each line is that of the pool's middle machine, taken by itself, and the tightest decides. "
+        "A host's memory is counted by the VMs that it holds. What a user adds leaves out the idle cost."
+    )
+    return Table("", headings, rows, note)
 
 
-def _answered(result: Capacity) -> list[Record]:
-    return [row for row in result.rows if row["users_n_plus_1"] is not None]
+def _limiting(fits: Sequence[ResourceFit], pool: PoolCapacity) -> list[ResourceFit]:
+    """The tightest line of each layer."""
+    own = [fit for fit in fits if fit.pool == pool.pool and fit.points and fit.users_per_host]
+    layers = dict.fromkeys(fit.layer for fit in own)
+    return [
+        min((f for f in own if f.layer == layer), key=lambda fit: fit.users_per_host or 0) for layer in layers
+    ]
 
 
 def _fit_plot(fit: ResourceFit) -> Plot:
-    reach = max(fit.users_per_host or 0, *(users for users, _ in fit.points))
-    line = [(users, fit.idle + fit.per_user * users) for users in (0, reach)]
+    noun, users = _LAYERS[fit.layer], fit.users_per_host or 0
+    reach = max(users, *(load for load, _ in fit.points))
+    line = [(load, fit.idle + fit.per_user * load) for load in (0, reach)]
     dots = sorted(fit.points)[:: 1 + len(fit.points) // _MOST_DOTS]
     return Plot(
-        f"{fit.pool}: {_resource(fit.resource)}",
+        f"{fit.title} on one {noun}",
         fit.unit,
-        [Series("a host in a busy hour", dots, "dots"), Series("fitted line", line)],
-        f"Each further user adds {quantity(fit.per_user, fit.unit)}. Beyond the dots, the line is extrapolated.",
+        [Series(f"a {noun} in a busy hour", dots, "dots"), Series("fitted line", line)],
+        f"Each user adds {quantity(fit.per_user, fit.unit)}. Beyond the dots, the line is extrapolated.",
         [Guide(f"warning {quantity(fit.limit, fit.unit)}", fit.limit, "warning")] if fit.limit else [],
-        [Guide(f"{counted(fit.whole_users or 0, 'user')}", fit.users_per_host, "unknown")]
-        if fit.users_per_host
-        else [],
-        x_title="users on a host",
+        [Guide(f"reached at {counted(fit.whole_users or 0, 'user')}", users, "unknown")],
+        x_title=f"users on the {noun}",
     )
 
 
-def _growth_plot(growth: Growth, row: Record) -> Plot:
+def _growth_plot(growth: Growth, pool: PoolCapacity) -> Plot:
     def midnight(day: date) -> datetime:
         return datetime.combine(day, time(), UTC)
 
-    days = [day for day, _ in (*growth.peaks, *growth.trend)]
+    days = [day for day, _ in growth.peaks]
     period = Period(midnight(min(days)), midnight(max(days))).widened(DAY / 2, DAY / 2)
 
     def points(users_by_day: Sequence[tuple[date, float]]) -> list[tuple[float, float]]:
@@ -178,19 +186,15 @@ def _growth_plot(growth: Growth, row: Record) -> Plot:
 
     series = [Series("the day's busiest hour", points(growth.peaks), "bars")]
     series += [Series("trend", points(growth.trend))] if growth.trend else []
-    fit = row["users_n_plus_1"]
+    fit = pool.room.users if pool.room else 0
     return Plot(
-        growth.pool,
+        "Users at the peak",
         "users",
         series,
-        guides=[] if fit is None else [Guide(f"{number_text(fit)} fit with N+1", fit, "warning")],
+        guides=[Guide(f"{fit:,} fit with one host lost", fit, "warning")],
         x_range=(period.start.timestamp(), period.end.timestamp()),
         x_ticks={
             at: label for at, label in Clock().ticks(period, 6).items() if at % DAY.total_seconds() == 0
         },
         x_text=lambda seconds: day_text(datetime.fromtimestamp(seconds, UTC)),
     )
-
-
-def _resource(name: str | None) -> str | None:
-    return name and _RESOURCES.get(name, name.capitalize())

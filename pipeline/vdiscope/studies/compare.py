@@ -2,109 +2,50 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from itertools import combinations
 
 import duckdb
 import polars as pl
 
 from vdiscope.definitions.site import Site
-from vdiscope.display import some_of
+from vdiscope.display import counted, some_of
 from vdiscope.errors import VdiscopeError
 from vdiscope.periods import Period
 from vdiscope.query.records import Record
-from vdiscope.studies import measures, scope
+from vdiscope.studies import measures
+from vdiscope.studies.groups import CompareOptions, choose
 from vdiscope.studies.measures import Measure
-from vdiscope.studies.results import Comparison, Observation
-from vdiscope.studies.scope import Group
-from vdiscope.studies.verdicts import Design, group_figures, judge
+from vdiscope.studies.results import Comparison, Difference, Observation
+from vdiscope.studies.verdicts import Design, evaluate, group_figures
 
-# Groups that are no longer than this are tests, and not days of production.
-_LONGEST_TEST = timedelta(hours=12)
-
-
-@dataclass(frozen=True)
-class CompareOptions:
-    before: Period | None = None
-    after: Period | None = None
-    groups: tuple[str, ...] = ()
-    runs: tuple[str, ...] = ()
-    pool: str | None = None
-    host: str | None = None
-    metrics: tuple[str, ...] = ()
+_MOST_PLATEAUS = 8
 
 
 def compare(
     connection: duckdb.DuckDBPyConnection, site: Site, period: Period, options: CompareOptions
 ) -> Comparison:
-    groups = _groups(connection, period, options)
-    is_test = bool(options.runs) or all(g.period.end - g.period.start <= _LONGEST_TEST for g in groups)
-    units = ["repetition"] if is_test else ["day"]
-    design = Design([*units, "host"] if options.groups else units, is_test)
-    found = [
-        *measures.figures(connection, site, groups, options.metrics, is_test=is_test),
-        *measures.timings(connection, groups),
-        *measures.benchmarks(connection, groups),
-    ]
+    zone = site.config.zone
+    sides = choose(connection, period, options, zone)
+    groups, names = sides.groups, [group.name for group in sides.groups]
+    units = ["repetition"] if sides.is_test else ["day"]
+    design = Design([*units, "host"] if options.groups else units, sides.is_test)
+    figures, plateaus = measures.figures(connection, site, groups, options.metrics, is_test=sides.is_test)
+    found = [*figures, *measures.timings(connection, groups, zone), *measures.benchmarks(connection, groups)]
     found = [measure for measure in found if group_figures(measure)]
     chosen = _chosen(found, options.metrics)
-    names = [group.name for group in groups]
-    rows, observations = [], []
+    differences, observations = [], []
     for measure in chosen:
-        own_rows, own_observations = _against_first(measure, names, design)
-        rows += own_rows
+        own_differences, own_observations = _against_first(measure, names, design)
+        differences += own_differences
         observations += own_observations
-    if not rows:
+    if not differences:
         raise VdiscopeError(_nothing_in_common(names, chosen))
-    return Comparison(names, rows, _table(names, found, chosen), observations)
-
-
-def _groups(connection: duckdb.DuckDBPyConnection, period: Period, options: CompareOptions) -> list[Group]:
-    def machines(within: Period) -> list[scope.Machine]:
-        return [
-            machine
-            for part in within.within([period])
-            for machine in scope.machines(connection, part)
-            if options.pool is None or scope.in_pool(machine.pool, options.pool)
-            if options.host is None or scope.is_named(machine.span.host, options.host)
-        ]
-
-    before, after = options.before, options.after
-    several = options.runs or options.groups
-    if sum(map(bool, (before or after, options.runs, options.groups))) != 1 or len(set(several)) == 1:
-        raise VdiscopeError("Give --before and --after, or two or more of --group, or two or more of --run.")
-    if options.runs:
-        return scope.runs(connection, list(dict.fromkeys(options.runs)), machines(period))
-    if options.groups:
-        known = machines(period)
-        groups = [_of_hosts(text, known) for text in options.groups]
-        for first, second in combinations(groups, 2):
-            if both := sorted({span.host for span in first.spans} & {span.host for span in second.spans}):
-                raise VdiscopeError(f'The groups "{first.name}" and "{second.name}" share {some_of(both)}.')
-    elif not before or not after:
-        raise VdiscopeError("--before and --after go together.")
-    elif before.overlaps(after):
-        raise VdiscopeError(
-            "--before and --after overlap. A period ends just before the time after its slash."
-        )
-    else:
-        periods = {"before": before, "after": after}
-        groups = [Group(name, [each.span for each in machines(own)]) for name, own in periods.items()]
-    for group in groups:
-        if not group.spans:
-            raise VdiscopeError(
-                f'"{group.name}" has no data. Check its times, hosts and pool against the `host_hours` view.'
-            )
-    return groups
-
-
-def _of_hosts(text: str, known: Sequence[scope.Machine]) -> Group:
-    """`text` is a pool or hosts, with `NAME=` before it to give it another name."""
-    name, _, members = text.rpartition("=")
-    pool = [machine.span for machine in known if scope.in_pool(machine.pool, members)]
-    return Group(name or members, pool or [m.span for m in known if scope.is_named(m.span.host, members)])
+    notes = [f"{names[side]}: {each.sentence(zone)}" for side, each in plateaus if each.kind != "all"]
+    if len(notes) > _MOST_PLATEAUS:
+        notes[_MOST_PLATEAUS:] = [f"So it is with {counted(len(notes) - _MOST_PLATEAUS, 'other plateau')}."]
+    table = _table(names, found, chosen)
+    return Comparison(names, differences, table, observations, sides.periods, zone, [*sides.notes, *notes])
 
 
 def _chosen(found: list[Measure], patterns: Sequence[str]) -> list[Measure]:
@@ -123,20 +64,22 @@ def _chosen(found: list[Measure], patterns: Sequence[str]) -> list[Measure]:
 
 def _against_first(
     measure: Measure, names: Sequence[str], design: Design
-) -> tuple[list[Record], list[Observation]]:
+) -> tuple[list[Difference], list[Observation]]:
     sides = group_figures(measure)
     rows = []
     shown: dict[str, dict[str, float]] = {}
     for side in sorted(sides.keys() - {0}) if 0 in sides else []:
-        pair = measure.rows.filter(pl.col("side").is_in([0, side]))
-        row, (first, other) = judge(replace(measure, rows=pair.with_columns(pl.col("side").sign())), design)
-        rows.append({"metric": measure.metric, "name": measure.name, "group": names[side], **row})
+        pair = measure.rows.filter(pl.col("side").is_in([0, side])).with_columns(pl.col("side").sign())
+        row, (first, other) = evaluate(replace(measure, rows=pair), names[side], design)
+        rows.append(row)
         shown |= {names[0]: first, names[side]: other}
     # Each group is matched with the first on its own, so it is their ratios that compare.
-    scores = [row["after"] / row["before"] if row["before"] else row["after"] for row in rows]
-    first_score = float(any(row["before"] for row in rows))
-    for row, score in zip(rows, scores, strict=True):
-        row["rank"] = _rank(score, [first_score, *scores], measure.higher_is_better)
+    scores = [row.after / row.before if row.before else row.after for row in rows]
+    among = [float(any(row.before for row in rows)), *scores]
+    rows = [
+        replace(row, rank=_rank(score, among, measure.higher_is_better))
+        for row, score in zip(rows, scores, strict=True)
+    ]
     observations = [
         Observation(measure.metric, measure.name, group, label, value)
         for group, values in shown.items()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import duckdb
@@ -14,9 +14,9 @@ from vdiscope.definitions.site import Site
 from vdiscope.display import counted, number_text, some_of
 from vdiscope.errors import VdiscopeError
 from vdiscope.periods import MINUTE, Period
-from vdiscope.query.records import Record, records
+from vdiscope.query.records import records
 from vdiscope.studies import curve, scope
-from vdiscope.studies.results import Knee, LoadCurve
+from vdiscope.studies.results import Knee, LoadCurve, Turning
 from vdiscope.studies.scope import Group
 
 # The load test of Web Interface in "Optimizing Citrix Web Interface 5.4" (2014) chose 150 for a knee of 220.
@@ -51,7 +51,6 @@ class KneeOptions:
 
 
 def knee(connection: duckdb.DuckDBPyConnection, site: Site, period: Period, options: KneeOptions) -> Knee:
-    """A row's `limit` is the level that was judged against: the one given, or else the edge of the baseline."""
     if options.load not in site.catalog.figures:
         raise VdiscopeError(f'--load is users or connections, or another metric, and not "{options.load}".')
     if options.limit is not None and not math.isfinite(options.limit):
@@ -66,7 +65,7 @@ def knee(connection: duckdb.DuckDBPyConnection, site: Site, period: Period, opti
     whole = Group("", [machine.span for machine in chosen])
     readings = _readings(connection, site, whole, options)
     runs = [options.run] if options.run else scope.run_names(connection)
-    readings = _with_runs(readings, scope.runs(connection, runs, chosen))
+    readings = _with_runs(readings, scope.runs(connection, runs, chosen, site.config.zone))
     if options.run:
         readings = readings.drop_nulls("run")
     if readings.is_empty():
@@ -76,10 +75,10 @@ def knee(connection: duckdb.DuckDBPyConnection, site: Site, period: Period, opti
             f"The response is a column of `host_minutes`, or a kind of timing and `_ms`, such as broker_ms. "
             f"The load needs {load.needs or 'its counter, or a ramp of `vdiscope probe`'}."
         )
-    result = Knee([], [])
+    result = Knee([], [], site.config.zone)
     for _, own in readings.sort(*_SERIES, "time").group_by(_SERIES, maintain_order=True):
-        row, drawn = _judged(connection, site, own, options)
-        result.rows.append(row)
+        row, drawn = _evaluated(connection, site, own, options)
+        result.turnings.append(row)
         result.curves.append(drawn)
     return result
 
@@ -133,22 +132,13 @@ def _with_runs(readings: pl.DataFrame, runs: Sequence[Group]) -> pl.DataFrame:
     return readings.with_columns(run=names.list.first(), claims=names.list.len()).filter(pl.col("claims") < 2)
 
 
-def _judged(
+def _evaluated(
     connection: duckdb.DuckDBPyConnection, site: Site, readings: pl.DataFrame, options: KneeOptions
-) -> tuple[Record, LoadCurve]:
+) -> tuple[Turning, LoadCurve]:
     first = readings.row(0, named=True)
     loads, timed = readings["load"].to_numpy(), readings.drop_nulls("response")
-    row: Record = {
-        "host": first["host"],
-        "run": first["run"],
-        "load": options.load,
-        "response": first["metric"],
-        "name": first["name"],
-        **dict.fromkeys(["reached", "knee", "safe", "baseline"]),
-        "limit": options.limit,
-        "highest_load": float(loads.max()),
-        **dict.fromkeys(["criterion", "limiting_resource"]),
-    }
+    labels = first["host"], first["run"], options.load, first["metric"], first["name"]
+    row = Turning(*labels, None, None, None, None, options.limit, float(loads.max()), None, None, None)
     rule = _rule_of(site, options.response)
     if rule and rule.sign < 0:
         raise VdiscopeError(f"{options.response} falls as things get worse. Choose a response that rises.")
@@ -167,39 +157,42 @@ def _judged(
         else:
             turn = curve.past_limit(shape, options.limit)
         medians = [
-            (float(x), float(y)) for x, y in zip(shape.loads, shape.medians, strict=True) if y < worst / 2
+            (float(x), float(y)) for x, y in zip(shape.loads, shape.rising, strict=True) if y <= worst / 10
         ]
-        row |= {"reached": turn.reached, "knee": turn.knee, "baseline": shape.baseline, "limit": turn.level}
-        row["criterion"] = (
-            turn.criterion if turn.reached is not False else f"not reached: never {turn.criterion}"
+        criterion = turn.criterion if turn.reached is not False else f"not reached: never {turn.criterion}"
+        row = replace(
+            row,
+            reached=turn.reached,
+            knee=turn.knee,
+            baseline=shape.baseline,
+            limit=turn.level,
+            criterion=criterion,
         )
         if turn.knee is not None:
-            row["safe"] = min(max(math.floor(_SAFE_SHARE * turn.knee), 1), turn.knee)
-            row["limiting_resource"] = _limiting(connection, site, readings, turn.knee)
-        notes = list(_notes(row, turn, shape, readings.height - timed.height))
+            safe = min(max(math.floor(_SAFE_SHARE * turn.knee), 1), turn.knee)
+            row = replace(row, safe=safe, limiting_resource=_limiting(connection, site, readings, turn.knee))
+        notes = list(_notes(row, shape, readings.height - timed.height))
     metric = site.catalog.figures.get(options.response)
     points = timed.select("load", "response").gather_every(1 + timed.height // _MOST_POINTS).rows()
-    label = " ".join(filter(None, [first["host"], first["run"]]))
-    unit = metric.unit if metric else "ms"
     drawn = LoadCurve(
-        label, options.load, first["metric"], unit, points, medians, first["time"], readings["time"][-1]
+        metric.unit if metric else "ms", points, medians, Period(first["time"], readings["time"][-1])
     )
-    return row | {"note": " ".join(notes) or None}, drawn
+    return replace(row, note=" ".join(notes) or None), drawn
 
 
-def _notes(row: Record, turn: curve.Turn, shape: curve.Curve, failures: int) -> Iterator[str]:
-    highest = f"{number_text(row['highest_load'])} {row['load']}"
-    if turn.reached is None:
+def _notes(row: Turning, shape: curve.Curve, failures: int) -> Iterator[str]:
+    highest = f"{number_text(row.highest_load)} {row.load}"
+    if row.reached is None:
         yield f"It may be turning near {highest}. Needs more readings at that load or above."
-    elif not turn.reached:
+    elif not row.reached:
         yield f"Not reached up to {highest}, which is a lower bound and not the maximum."
-    elif turn.knee is None:
+    elif row.knee is None:
         yield f"Already past it at the lowest load, {number_text(shape.loads[0])}. Needs readings below that."
     else:
-        under, over = shape.loads[shape.loads <= turn.knee], shape.loads[shape.loads > turn.knee]
-        if len(under) and len(over) and over[0] - under[-1] > max(0.1 * turn.knee, 1):
+        under, over = shape.loads[shape.loads <= row.knee], shape.loads[shape.loads > row.knee]
+        if len(under) and len(over) and over[0] - under[-1] > max(0.1 * row.knee, 1):
             yield f"It lies between the steps at {number_text(under[-1])} and {number_text(over[0])}."
-        if not row["limiting_resource"]:
+        if not row.limiting_resource:
             yield "No counter of this host or its hypervisor shows which resource ran out."
     if failures:
         yield f"{counted(failures, 'failure')} counted as too slow."

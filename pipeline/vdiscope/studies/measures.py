@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from typing import Literal
 
 import duckdb
@@ -10,7 +11,8 @@ import polars as pl
 from vdiscope.definitions.catalog import Metric
 from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.definitions.site import Site
-from vdiscope.studies.days import with_days, with_slots
+from vdiscope.studies.days import with_days
+from vdiscope.studies.plateau import SIGNALS, Plateau, plateau, stated_users
 from vdiscope.studies.scope import TIMING_METRIC, Group, read
 
 PROBES = ("broker", "http")
@@ -44,25 +46,25 @@ def figures(
     wanted: Sequence[str],
     *,
     is_test: bool,
-) -> Iterator[Measure]:
-    """A test counts by the minute and at full load only. Production counts by the hour."""
+) -> tuple[list[Measure], list[tuple[int, Plateau]]]:
+    """A test counts by the minute and on each side's plateaus only. Production counts by the hour."""
     catalog = site.catalog
     totals = {metric.per_user: metric for metric in catalog.public if metric.per_user}
     names = [name for name in dict.fromkeys([*totals, *_WITHOUT_USERS, *wanted]) if name in catalog.figures]
     columns = ", ".join(_cell_sql(name, totals.get(name, catalog.figures[name])) for name in names)
+    signals = ", ".join(f'avg({name}) AS "signal {name}"' for name in SIGNALS)
     cells = read(
         connection,
         groups,
         "host_minutes",
         f"""SELECT side, repetition, host, date_trunc('{"minute" if is_test else "hour"}', time) AS time,
-            max(role) AS role, max(parent_host) AS parent_host, avg(users) AS load, {columns}
+            max(role) AS role, max(parent_host) AS parent_host, avg(users) AS load,
+            {signals}, {columns}
         FROM scoped GROUP BY 1, 2, 3, 4 ORDER BY ALL""",
     )
-    cells = with_days(_one_layer(cells, len(groups)), pl.col("load").mean())
-    if is_test:
-        cells = cells.with_columns(slot=0, full=_steady_phase().over("side", "repetition", "host"))
-    else:
-        cells = with_slots(cells, pl.col("load").sum()).with_columns(full=True)
+    cells = with_days(_one_layer(cells, len(groups)), site.config.zone)
+    cells, plateaus = _at_full_load(connection, cells) if is_test else (cells.with_columns(full=True), [])
+    found = []
     with_users = cells.filter(pl.col("load") > 0)["side"].n_unique() == len(groups)
     for name in names:
         if name in totals or name in wanted or not with_users:
@@ -71,17 +73,25 @@ def figures(
                 counted=pl.col("counted") & pl.col("full").fill_null(False)
             )
             if name in totals:
-                yield Measure(name, None, "per_user", False, own)
+                found.append(Measure(name, None, "per_user", False, own))
             else:
-                yield Measure(name, None, "figure", _higher_is_better(site, name), own)
+                found.append(Measure(name, None, "figure", _higher_is_better(site, name), own))
+    return found, plateaus
 
 
-def _steady_phase() -> pl.Expr:
-    """From the first minute on the load's plateau to the last, since logons and logoffs cost more than work."""
-    load, time = pl.col("load"), pl.col("time")
-    high = load >= 0.95 * load.quantile(0.9)
-    on_plateau = time.filter(load >= load.filter(high).median())
-    return (high & time.is_between(on_plateau.min(), on_plateau.max())) | load.is_null().all()
+def _at_full_load(
+    connection: duckdb.DuckDBPyConnection, cells: pl.DataFrame
+) -> tuple[pl.DataFrame, list[tuple[int, Plateau]]]:
+    """Marks the minutes of each plateau as `full`. Stated users were there in no other minute, so those go."""
+    given, plateaus = stated_users(connection), []
+    parts = [cells.clear().with_columns(full=True)]
+    for (side, *_), own in cells.group_by("side", "repetition", "host", maintain_order=True):
+        signals = (pl.col(f"signal {name}").alias(name) for name in SIGNALS)
+        found = plateau(own.select("host", "time", *signals, users="load"), given)
+        own = own.with_columns(full=pl.col("time").is_between(found.period.start, found.period.end, "left"))
+        parts.append(own.filter("full") if found.stated else own)
+        plateaus.append((side, found))
+    return pl.concat(parts).with_columns(slot=0), plateaus
 
 
 def _cell_sql(name: str, metric: Metric) -> str:
@@ -117,7 +127,9 @@ def _higher_is_better(site: Site, metric: str) -> bool | None:
     return next((rule.sign < 0 for rule in rules), None)
 
 
-def timings(connection: duckdb.DuckDBPyConnection, groups: Sequence[Group]) -> Iterator[Measure]:
+def timings(
+    connection: duckdb.DuckDBPyConnection, groups: Sequence[Group], zone: tzinfo
+) -> Iterator[Measure]:
     """The time of those that succeeded, and beside it the share that failed, since timeouts have no time."""
     rows = read(
         connection,
@@ -130,7 +142,7 @@ def timings(connection: duckdb.DuckDBPyConnection, groups: Sequence[Group]) -> I
     # A probe is named after its target, so two groups of targets have no name in common.
     shared = (pl.col("side").n_unique().over("metric", "name") > 1).any().over("metric")
     rows = rows.with_columns(name=pl.when(shared | ~pl.col("kind").is_in(PROBES)).then("name"))
-    rows = with_slots(with_days(rows, pl.len()), pl.len())
+    rows = with_days(rows, zone)
     for (metric, name, kind), own in rows.group_by("metric", "name", "kind", maintain_order=True):
         timed = own.filter(~pl.col("failed")).drop_nulls("ms").with_columns(value="ms")
         yield Measure(f"{metric}_ms", name, "probe" if kind in PROBES else "timing", False, timed)
@@ -141,7 +153,7 @@ def timings(connection: duckdb.DuckDBPyConnection, groups: Sequence[Group]) -> I
 
 def benchmarks(connection: duckdb.DuckDBPyConnection, groups: Sequence[Group]) -> Iterator[Measure]:
     """Each result is one repetition. Only results of the same test meet."""
-    columns = f"host, time, test, {', '.join(_BENCHMARKS)}"
+    columns = f"host, time, test, target, {', '.join(_BENCHMARKS)}"
     if origins := {origin: side for side, group in enumerate(groups) for origin in group.origins}:
         rows = connection.sql(
             f"SELECT origin, {columns} FROM benchmarks WHERE origin IN $origins",
@@ -150,9 +162,11 @@ def benchmarks(connection: duckdb.DuckDBPyConnection, groups: Sequence[Group]) -
         rows = rows.with_columns(side=pl.col("origin").replace_strict(origins, return_dtype=pl.Int32))
     else:
         rows = read(connection, groups, "benchmarks", f"SELECT side, {columns} FROM scoped")
-    rows = rows.sort("test", "time").with_columns(
-        repetition=pl.int_range(1, pl.len() + 1).over("side", "test")
-    )
+    # Where each group has one disk, they are what is compared. Otherwise a disk meets only itself.
+    several = (pl.col("target").n_unique().over("side", "test") > 1).any().over("test")
+    named = pl.concat_str("test", "target", separator=", on ", ignore_nulls=True)
+    rows = rows.with_columns(test=pl.when(several).then(named).otherwise("test")).sort("test", "time")
+    rows = rows.with_columns(repetition=pl.int_range(1, pl.len() + 1).over("side", "test"))
     for (test,), own in rows.group_by("test", maintain_order=True):
         for metric, higher_is_better in _BENCHMARKS.items():
             if (own[metric] > 0).any():

@@ -22,6 +22,7 @@ _SMOOTHING = 5
 _BAND = 0.05
 # A plateau may lie below the peak of the logons, but an idle machine's flat line is none.
 _LEAST_HEIGHT = 0.6
+_LEAST_STAY = 1.7
 _MOST_LEVELS = 50
 
 
@@ -31,6 +32,8 @@ class Plateau:
     period: Period
     # `top` is the end of a ramp that never levels off, and `all` a log with no ramp.
     kind: Literal["plateau", "top", "all"]
+    # Whether its users were given with `--users`, and not counted.
+    stated: bool
 
     def sentence(self, zone: tzinfo) -> str:
         start, end = (time.astimezone(zone) for time in (self.period.start, self.period.end))
@@ -71,7 +74,7 @@ def plateau(minutes: pl.DataFrame, given: set[float]) -> Plateau:
     """Of one machine's `minutes`, in order, with `users` and the `SIGNALS`."""
     kind: Literal["plateau", "top", "all"] = "all"
     chosen = minutes
-    if _is_stated(minutes, given):
+    if stated := _is_stated(minutes, given):
         for signal in SIGNALS:
             known = chosen.drop_nulls(signal)
             if known.height < _LEAST_READINGS:
@@ -85,7 +88,7 @@ def plateau(minutes: pl.DataFrame, given: set[float]) -> Plateau:
         users = counted["users"].to_numpy()
         chosen = counted[_from_first_to_last(users, users >= 0.95 * np.quantile(users, 0.9))]
         kind = "all" if chosen.height == counted.height else "plateau"
-    return Plateau(minutes["host"][0], Period(chosen["time"][0], chosen["time"][-1] + MINUTE), kind)
+    return Plateau(minutes["host"][0], Period(chosen["time"][0], chosen["time"][-1] + MINUTE), kind, stated)
 
 
 def _is_stated(minutes: pl.DataFrame, given: set[float]) -> bool:
@@ -117,8 +120,9 @@ def _full_load(load: Array) -> tuple[Literal["plateau", "top", "all"], slice]:
     if len(steady) == len(load):
         return "all", stretch
     inner = _from_first_to_last(steady, np.full(len(steady), True))
-    first, _, last = (np.median(part) for part in np.array_split(np.repeat(steady, 3), 3))
-    if len(steady) >= max(_SMOOTHING, high.sum() / 5) and abs(last - first) < band:
+    # A ramp spends as long in the band as in any other of its width.
+    others = max((1 - _LEAST_HEIGHT) * top / (2 * band) - 1, 1)
+    if len(steady) >= max(_SMOOTHING, _LEAST_STAY * (high.sum() - len(steady)) / others):
         # Noise decides where the median is first reached, so little more than the ramp's end is cut off.
         most = len(steady) // 5
         cut = min(inner.start, most), min(len(steady) - inner.stop, most)

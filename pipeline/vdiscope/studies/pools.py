@@ -1,122 +1,148 @@
-"""The one layer of machines that carries each pool, and the hours in which the pool is busy."""
+"""Each pool's machines, the hypervisors under them, and the hours in which it is busy."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import timedelta, tzinfo
 
 import duckdb
 import polars as pl
 
 from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.periods import ALL_TIME, HOUR, Period
-from vdiscope.studies.costs import GAUGES
+from vdiscope.studies.costs import GAUGES, present_size
 from vdiscope.studies.days import with_days
 
-NO_POOL = "(no pool)"
 _DEFAULT_LENGTH = timedelta(days=30)
-_USERS = pl.col("users")
+_USERS, _HOST = pl.col("users"), pl.col("host")
 _IS_HYPERVISOR = pl.col("role").is_in(HYPERVISORS).fill_null(False)
-_CARRIER = pl.coalesce("parent_host", pl.when(_IS_HYPERVISOR).then("host"))
+_SYMPTOMS = [gauge.metric for gauge in GAUGES if gauge.symptom]
 
 
 @dataclass(frozen=True)
 class Pool:
     name: str
-    on_hypervisors: bool
-    # The carriers' rows of `host_hours`, with `day` and `busy`.
-    hours: pl.DataFrame
-    # The carriers that count: those that were there for it on the last two busy days.
-    hosts: list[str]
-    # The pool's own `users` at each `time`, with `day` and `busy`.
+    # What its users are counted on: `desktop`, `hypervisor` where they were stated for one, or else `server`.
+    kind: str
+    # Its `users` at each `time`, with `day` and `busy`.
     load: pl.DataFrame
-    # Its part of the carriers' users. Below 1 where other pools run on the same hypervisors.
-    share: float
-    # Its machines with users that run on no known hypervisor, though others do.
-    elsewhere: list[str]
+    # Its machines' rows of `host_hours`, with `day`, `busy` and their present memory as `gb`.
+    hours: pl.DataFrame
+    # The machines that count, each with its hypervisor if that is known.
+    machines: dict[str, str | None]
+    # The hypervisors' rows, in which `users` are the pool's own. `_on_hypervisors` gives the other columns.
+    hypervisor_hours: pl.DataFrame
+    # Those that run its machines, and the spares that the inventory gives it.
+    hypervisors: list[str]
 
 
-def read_pools(connection: duckdb.DuckDBPyConnection, period: Period) -> Iterator[Pool]:
+def read_pools(connection: duckdb.DuckDBPyConnection, period: Period, zone: tzinfo) -> Iterator[Pool]:
     """Each pool that has had users. A period with no start is the last 30 days that have any."""
     if period.start == ALL_TIME.start:
         latest = connection.sql(f"SELECT max(time) FROM host_hours WHERE users > 0 AND {period.sql()}")
         if last := latest.fetchall()[0][0]:
             period = Period(last + HOUR - _DEFAULT_LENGTH, period.end)
-    metrics = ", ".join(gauge.metric for gauge in GAUGES)
     hours = connection.sql(
-        f"SELECT time, host, role, pool, parent_host, minutes, users, cpu_basis, cpu_cores, mem_total_gb, vms,"
-        f" vcpus, disconnected_sessions, {metrics} FROM host_hours WHERE {period.sql()} ORDER BY time"
+        f"""SELECT time, host, role, coalesce(pool, regexp_replace(host, '\\d+', '*', 'g')) AS pool, parent_host,
+            users IS NOT NULL AND host NOT IN
+                (SELECT parent_host FROM host_hours WHERE users + length(parent_host) >= 0) AS counts_users,
+            presence, users, cpu_basis, cpu_mhz, cpu_pct_nominal, coalesce(cpu_cores, vcpus) AS cpus, mem_total_gb,
+            mem_balloon_gb + coalesce(mem_swapped_gb, 0) AS reclaimed_gb, vms, disconnected_sessions,
+            {", ".join(gauge.metric for gauge in GAUGES)}
+        FROM host_hours WHERE {period.sql()} ORDER BY time, host"""
     ).pl()
-    hours = hours.with_columns(pl.col("pool", "role").forward_fill().last().over("host"))
-    hypervisors = hours.filter(_IS_HYPERVISOR)
-    guests = hours.filter(~_IS_HYPERVISOR, _USERS.is_not_null())
-    guests = guests.with_columns(cpu_cores=pl.coalesce("cpu_cores", "vcpus"))
-    # A VM with no pool of its own is in that of its hypervisor.
-    pool_of = dict(hypervisors.select("host", "pool").unique().iter_rows())
-    inherited = pl.col("parent_host").replace_strict(pool_of, default=None, return_dtype=pl.String)
-    guests = guests.with_columns(pool=pl.coalesce("pool", inherited.drop_nulls().last().over("host")))
-    guests, hypervisors = (
-        rows.with_columns(pl.col("pool").fill_null(NO_POOL)) for rows in (guests, hypervisors)
+    hours = with_days(hours, zone).with_columns(
+        pl.col("pool", "role").last().over("host"),
+        # Without a VM's size, what its hypervisor says that it consumes stands in.
+        gb=pl.coalesce(present_size("mem_total_gb"), present_size("mem_used_gb")).over("host"),
+        counts_users=pl.col("counts_users").fill_null(False) & _USERS.is_not_null(),
     )
-    # A hypervisor whose users are stated, and not summed over VMs, stands for its pool itself.
-    alone = hypervisors.filter(~pl.col("host").is_in(guests["parent_host"].drop_nulls().unique().to_list()))
-    for name in sorted({*guests.filter(_USERS > 0)["pool"], *alone.filter(_USERS > 0)["pool"]}):
-        own = pl.col("pool") == name
-        # One without users is a spare, but only the inventory can say of which pool.
-        members = alone.filter(own, (_USERS > 0).any().over("host") | (name != NO_POOL))
-        yield _pool(name, guests.filter(own), members, hypervisors)
+    hypervisors = hours.filter(_IS_HYPERVISOR, ~pl.col("counts_users"))
+    carried = _carried(hours.drop_nulls("parent_host"))
+    hypervisors = hypervisors.join(carried, on=["host", "time"], how="left")
+    for (name,), own in sorted(hours.filter("counts_users").partition_by("pool", as_dict=True).items()):
+        if (own["users"] > 0).any():
+            yield _pool(name, own, hypervisors)
 
 
-def _pool(name: str, guests: pl.DataFrame, members: pl.DataFrame, hypervisors: pl.DataFrame) -> Pool:
-    measured = hypervisors.filter((_USERS.is_not_null() & pl.col("cpu_pct").is_not_null()).any().over("host"))
-    on_known = pl.col("parent_host").is_in(measured["host"].unique().to_list()).fill_null(False)
-    hosted = guests.filter(on_known.any().over("host"))
-    # The layer is the one that has most of the users.
-    on_vms, on_guests, stated = (float(rows["users"].sum()) for rows in (hosted, guests, members))
-    on_hypervisors = on_vms + stated >= on_guests - on_vms
-    if on_hypervisors:
-        carriers = {*hosted.filter(on_known)["parent_host"], *members["host"]}
-        hours, counted = hypervisors.filter(pl.col("host").is_in(carriers)), pl.concat([hosted, members])
-    else:
-        hours = counted = guests
-    counted = counted.with_columns(users=_USERS * _presence(hours["minutes"].to_numpy().max()))
-    load = _busy_hours(counted.group_by("time").agg(_USERS.sum()).sort("time"))
-    hours, counted = (rows.join(load.drop("users"), on="time") for rows in (hours, counted))
-    # Two, since the last may be unfinished, or have a host in maintenance.
-    last = pl.col("busy") & pl.col("day").is_in(sorted(set(hours.filter("busy")["day"]))[-2:])
-    hosts, share = set(hours.filter(last)["host"]), 1.0
-    if on_hypervisors:
-        # One that a VM only visited belongs to others, unless the inventory puts it in this pool.
-        listed = hours.filter(pl.col("pool") == name, name != NO_POOL)["host"]
-        hosts &= {*_regular_carriers(counted.filter(last)), *listed}
-        share = _share(counted, hours, hosts)
-    elsewhere = sorted({*guests.filter(_USERS > 0)["host"]} - {*counted["host"]})
-    return Pool(name, on_hypervisors, hours, sorted(hosts), load, share, elsewhere)
-
-
-def _regular_carriers(machines: pl.DataFrame) -> pl.Series:
-    """Those that carried some of `machines` for half as long as any did on that day."""
-    visits = machines.group_by("day", carrier=_CARRIER).agg(pl.col("time").n_unique()).drop_nulls("carrier")
-    return visits.filter(2 * pl.col("time") >= pl.col("time").max().over("day"))["carrier"]
-
-
-def _share(machines: pl.DataFrame, hypervisors: pl.DataFrame, hosts: set[str]) -> float:
-    own, carried = (
-        float(rows.filter("busy", host.is_in(hosts))["users"].sum())
-        for rows, host in ((machines, _CARRIER), (hypervisors, pl.col("host")))
+def _carried(vms: pl.DataFrame) -> pl.DataFrame:
+    """What all VMs on each hypervisor come to, and those among them that have users."""
+    desks = pl.col("counts_users").any().over("host")
+    return (
+        vms.with_columns(desks=desks)
+        .group_by("time", host="parent_host")
+        .agg(
+            all_vms=pl.len(),
+            all_gb=pl.col("gb").sum(),
+            pools_vms=pl.col("desks").sum(),
+            pools_gb=pl.col("gb").filter("desks").sum(),
+            pools_mhz=pl.col("cpu_mhz").filter("desks").sum(),
+            pools_users=_USERS.sum(),
+        )
     )
-    return own / carried if own < 0.98 * carried else 1
 
 
-def _presence(carriers_minutes: int) -> pl.Expr:
-    """The part of the hour that a desktop was on. It is powered off when empty, and its mean leaves that out."""
-    is_desktop = pl.col("role").eq_missing("desktop") | (_USERS.max().over("host") <= 1)
-    minutes = pl.when(is_desktop).then("minutes")
-    return (minutes / minutes.max().over("host").clip(carriers_minutes)).fill_null(1)
+def _pool(name: str, hours: pl.DataFrame, hypervisors: pl.DataFrame) -> Pool:
+    roles = hours.unique("host").select(
+        desktop=(pl.col("role").eq_missing("desktop") | bool(hours["users"].to_numpy().max() <= 1)).mean(),
+        hypervisor=_IS_HYPERVISOR.mean(),
+    )
+    kind = next((kind for kind in ("hypervisor", "desktop") if roles[kind][0] > 0.5), "server")
+    # A desktop is powered off when empty, and its mean leaves that part of the hour out.
+    hours = hours.with_columns(present_users=_USERS * pl.col("presence") if kind == "desktop" else _USERS)
+    load = _busy_hours(hours.group_by("time", "day").agg(users=pl.col("present_users").sum()).sort("time"))
+    hours = hours.join(load.select("time", "busy"), on="time")
+    recent = last_busy_days(hours)
+    members = _desktops(recent) if kind == "desktop" else set(recent["host"])
+    machines = dict.fromkeys(sorted(members)) | _placement(hours.filter(_HOST.is_in(members)))
+    hypervisors = hypervisors.join(load.select("time", "busy"), on="time")
+    spares = last_busy_days(hypervisors).filter(pl.col("pool") == name)["host"]
+    carriers = sorted({*filter(None, machines.values()), *spares})
+    under = _on_hypervisors(hours, hypervisors.filter(_HOST.is_in(carriers)))
+    return Pool(name, kind, load, hours, machines, under, carriers)
 
 
 def _busy_hours(load: pl.DataFrame) -> pl.DataFrame:
     """Busy is within a fifth of the day's peak, on a day that reaches half of the highest peak."""
     peak = _USERS.max().over("day")
-    return with_days(load, _USERS.mean()).with_columns(
-        busy=(0.8 * peak <= _USERS) & (peak >= 0.5 * _USERS.max())
+    return load.with_columns(busy=(0.8 * peak <= _USERS) & (peak >= 0.5 * _USERS.max()))
+
+
+def last_busy_days(hours: pl.DataFrame) -> pl.DataFrame:
+    """The busy hours of two days, since the last may be unfinished, or have a host in maintenance."""
+    return hours.filter("busy").filter(pl.col("day").rank("dense", descending=True) <= 2)
+
+
+def _desktops(recent: pl.DataFrame) -> set[str]:
+    """Clones may get new names as they are replaced, so a desktop counts if it stays or was on with the most."""
+    most_at_once = pl.col("time") == pl.col("time").mode().max()
+    stays = pl.col("day").n_unique().over("host") > 1
+    return set(recent.filter(most_at_once | stays)["host"])
+
+
+def _placement(hours: pl.DataFrame) -> dict[str, str | None]:
+    """Where each VM mostly ran in its latest busy hours. A short visit to another hypervisor does not count."""
+    placed = hours.drop_nulls("parent_host").filter(pl.col("busy") | ~pl.col("busy").any().over("host"))
+    placed = placed.filter(pl.col("day").rank("dense", descending=True).over("host") <= 2)
+    stays = placed.group_by("host", "parent_host").agg(hours=pl.len(), last=pl.col("time").max())
+    return dict(stays.sort("hours", "last").select("host", "parent_host").iter_rows())
+
+
+def _on_hypervisors(vms: pl.DataFrame, hypervisors: pl.DataFrame) -> pl.DataFrame:
+    """Adds what the pool's VMs come to. A wait that they feel is their hypervisor's, whatever that reports."""
+    own = vms.group_by("time", host="parent_host").agg(
+        pl.col(_SYMPTOMS).median().name.prefix("felt_"),
+        own_users=pl.col("present_users").sum(),
+        own_vms=pl.len(),
+        own_gb=pl.col("gb").sum(),
+        own_mhz=pl.col("cpu_mhz").sum(),
+    )
+    return (
+        hypervisors.join(own, on=["host", "time"], how="left")
+        .with_columns(pl.col("^(own|all|pools)_.*$").fill_null(0))
+        .with_columns(
+            *(pl.max_horizontal(name, f"felt_{name}") for name in _SYMPTOMS),
+            users="own_users",
+            # Memory that waits for users is counted by the VM.
+            vms=pl.lit(None, pl.Float64),
+        )
     )

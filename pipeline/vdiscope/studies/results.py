@@ -1,52 +1,13 @@
-"""What the studies return: the rows that are printed, and the evidence behind them."""
+"""What `compare` and `knee` return: the rows that are printed, and the evidence behind them."""
 
-import math
-from dataclasses import dataclass, field
-from datetime import date, datetime
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, tzinfo
 
+from vdiscope.periods import Period
 from vdiscope.query.records import Record
 
 # (load, response)
 Point = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class ResourceFit:
-    """One resource of one pool: `idle + per_user * users` on a host, in `unit`."""
-
-    pool: str
-    resource: str
-    metric: str
-    unit: str
-    idle: float
-    per_user: float
-    # The warning level on the pool's median host, and the users that reach it. None where no level is known.
-    limit: float | None
-    users_per_host: float | None
-    # A host's users and use in each busy hour.
-    points: list[Point]
-
-    @property
-    def whole_users(self) -> int | None:
-        return None if self.users_per_host is None else whole(self.users_per_host)
-
-
-@dataclass(frozen=True)
-class Growth:
-    """A pool's users in the busiest hour of each day, and the two ends of their trend, if there is one."""
-
-    pool: str
-    peaks: list[tuple[date, float]]
-    trend: list[tuple[date, float]]
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """`rows` has one row for each pool. Where there is no answer, its `note` says what is needed."""
-
-    rows: list[Record]
-    fits: list[ResourceFit] = field(default_factory=list)
-    growth: list[Growth] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -61,38 +22,86 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """One metric of one group, `after`, against the first group, `before`."""
+
+    metric: str
+    name: str | None
+    group: str
+    before: float
+    after: float
+    change_pct: float | None
+    low_pct: float | None
+    high_pct: float | None
+    verdict: str
+    rank: int | None
+    sd_before: float | None
+    sd_after: float | None
+    basis: str
+    # Whether `before` and `after` were brought to the same load.
+    matched: bool
+    note: str | None
+
+
+@dataclass(frozen=True)
 class Comparison:
-    """`rows` has a row for each metric and each group after the first. `table` has one for each group."""
+    """There is a difference for each metric and each group after the first. `table` has a row for each group."""
 
     groups: list[str]
-    rows: list[Record]
+    differences: list[Difference]
     table: list[Record] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
+    # From each group's first data to its last. None for one that has only benchmarks.
+    periods: list[Period | None] = field(default_factory=list)
+    zone: tzinfo = UTC
+    # What was left out, and why.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[Record]:
+        return [asdict(each) for each in self.differences]
+
+
+@dataclass(frozen=True)
+class Turning:
+    """Where one host's response turns. `limit` is the one given, or else the edge of the baseline."""
+
+    host: str
+    run: str | None
+    load: str
+    response: str
+    name: str | None
+    reached: bool | None
+    knee: int | None
+    safe: int | None
+    baseline: float | None
+    limit: float | None
+    highest_load: float
+    criterion: str | None
+    limiting_resource: str | None
+    note: str | None
 
 
 @dataclass(frozen=True)
 class LoadCurve:
     """One host's response against its load."""
 
-    host: str
-    load: str
-    response: str
     unit: str
-    # The readings, thinned to a number that can be drawn, and their medians by load.
+    # The readings, thinned to a number that can be drawn.
     points: list[Point]
+    # The curve that is judged: the median at each load, evened out so that it never falls.
     medians: list[Point]
-    start: datetime | None = None
-    end: datetime | None = None
+    period: Period
 
 
 @dataclass(frozen=True)
 class Knee:
-    """`rows` and `curves` have one entry for each host, in the same order."""
+    """`turnings` and `curves` have one entry for each host, in the same order."""
 
-    rows: list[Record]
+    turnings: list[Turning]
     curves: list[LoadCurve]
+    zone: tzinfo = UTC
 
-
-def whole(users: float) -> int:
-    """Rounded down, but not because of the last digit of a float."""
-    return math.floor(users + 1e-6)
+    @property
+    def rows(self) -> list[Record]:
+        return [asdict(each) for each in self.turnings]

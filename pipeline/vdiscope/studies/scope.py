@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import timedelta, tzinfo
 from fnmatch import fnmatchcase
 from itertools import combinations
 
@@ -106,7 +106,7 @@ def run_names(connection: duckdb.DuckDBPyConnection) -> list[str]:
 
 
 def runs(
-    connection: duckdb.DuckDBPyConnection, names: Sequence[str], known: Iterable[Machine]
+    connection: duckdb.DuckDBPyConnection, names: Sequence[str], known: Iterable[Machine], zone: tzinfo
 ) -> list[Group]:
     """The runs of these names, on the `known` machines. A run is the hosts and times of its files."""
     stored = run_names(connection)
@@ -117,7 +117,7 @@ def runs(
     extents = {machine.span.host: machine.span.period for machine in known}
     groups = [_run(connection, name, extents) for name in names]
     for first, second in combinations(groups, 2):
-        _require_apart(first, second)
+        _require_apart(first, second, zone)
     return groups
 
 
@@ -149,13 +149,13 @@ def _run(connection: duckdb.DuckDBPyConnection, name: str, extents: dict[str, Pe
     return Group(name, spans, tuple(periods))
 
 
-def _require_apart(first: Group, second: Group) -> None:
+def _require_apart(first: Group, second: Group, zone: tzinfo) -> None:
     for span in first.spans:
         for shared in span.period.within(other.period for other in second.spans if other.host == span.host):
             if shared.end - shared.start > MINUTE:
                 raise VdiscopeError(
                     f'The runs "{first.name}" and "{second.name}" both have {span.host} at '
-                    f"{shared.start:%Y-%m-%d %H:%M} UTC, so their figures are mixed. "
+                    f"{shared.start.astimezone(zone):%Y-%m-%d %H:%M %Z}, so their figures are mixed. "
                     "Import one again with another --host, or with the right --timezone."
                 )
 

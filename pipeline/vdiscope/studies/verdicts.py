@@ -8,10 +8,10 @@ import polars as pl
 from scipy import stats
 
 from vdiscope.display import counted, number_text, some_of
-from vdiscope.query.records import Record
 from vdiscope.studies import intervals, matching
 from vdiscope.studies.intervals import Change
 from vdiscope.studies.measures import Measure
+from vdiscope.studies.results import Difference
 
 _BATCHES = 5
 _MOST_SHOWN = 500
@@ -35,7 +35,7 @@ def group_figures(measure: Measure, column: str | None = None) -> dict[int, floa
     return dict(figures.drop_nans().iter_rows())
 
 
-def judge(measure: Measure, design: Design) -> tuple[Record, list[dict[str, float]]]:
+def evaluate(measure: Measure, group: str, design: Design) -> tuple[Difference, list[dict[str, float]]]:
     """The row, and each side's values to show."""
     is_events = "value" in measure.rows.columns
     left_out = [] if is_events else matching.hosts_on_one_side(measure.rows)
@@ -55,19 +55,23 @@ def judge(measure: Measure, design: Design) -> tuple[Record, list[dict[str, floa
         times = [np.array(list(own.values())) for own in shown]
     deviations = [float(own.std(ddof=1)) if len(own) > 1 else None for own in times]
     counts = len(change.before.units), len(change.after.units)
-    row = {
-        "before": change.before.value,
-        "after": change.after.value,
-        "change_pct": change.change_pct,
-        "low_pct": None if obstacle else change.low_pct,
-        "high_pct": None if obstacle else change.high_pct,
-        "verdict": "cannot_tell" if obstacle else change.verdict(measure.higher_is_better),
-        "rank": None,
-        "sd_before": deviations[0],
-        "sd_after": deviations[1],
-        "basis": f"{counts[0]} and {counted(counts[1], _NOUNS[change.unit])}",
-        "note": " ".join(notes) or None,
-    }
+    row = Difference(
+        metric=measure.metric,
+        name=measure.name,
+        group=group,
+        before=change.before.value,
+        after=change.after.value,
+        change_pct=change.change_pct,
+        low_pct=None if obstacle else change.low_pct,
+        high_pct=None if obstacle else change.high_pct,
+        verdict="cannot_tell" if obstacle else change.verdict(measure.higher_is_better),
+        rank=None,
+        sd_before=deviations[0],
+        sd_after=deviations[1],
+        basis=f"{counts[0]} and {counted(counts[1], _NOUNS[change.unit])}",
+        matched=not (is_events or obstacle),
+        note=" ".join(notes) or None,
+    )
     return row, shown
 
 

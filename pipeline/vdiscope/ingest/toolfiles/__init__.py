@@ -1,1 +1,1 @@
-"""Files of test tools: DiskSpd, Iometer, WCAT and broker timer logs. Each becomes line protocol."""
+"""Files of test tools: DiskSpd, Iometer, WCAT, timer logs and tables of timings. Each becomes line protocol."""

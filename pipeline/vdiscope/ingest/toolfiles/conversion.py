@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vdiscope.config.text import read_text
 from vdiscope.errors import VdiscopeError
-from vdiscope.ingest.toolfiles import diskspd, iometer, timer_log, wcat
+from vdiscope.ingest.toolfiles import diskspd, iometer, timer_log, timings_csv, wcat
 from vdiscope.ingest.toolfiles.source import Source
 
 _HEAD_BYTES = 64 * 1024
@@ -21,6 +21,7 @@ _READERS = (
         r"""^["' ]*(?:Test Type|Time ?Stamp|Target Type)\W{1,9}(?:Test Desc|Target [NT])""",
         iometer.read,
     ),
+    ("timings", timings_csv.HEADER, timings_csv.read),
     ("timer-log", timer_log.LINE, timer_log.read),
 )
 

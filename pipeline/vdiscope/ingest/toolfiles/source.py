@@ -63,7 +63,13 @@ class Source:
         self.lines.append(line(measurement, tags, fields, nanos))
 
     def add_result(
-        self, tool: str, host: str | None, started: str | None, test: str, figures: Mapping[str, float | None]
+        self,
+        tool: str,
+        host: str | None,
+        started: str | None,
+        test: str,
+        figures: Mapping[str, float | None],
+        target: str = "",
     ) -> None:
         if not started:
             self.note("it does not say when the test ran, so it is dated by the file's last change")
@@ -73,9 +79,10 @@ class Source:
                 self.note("its times have no zone and are taken as UTC; --timezone sets another")
             time = time.replace(tzinfo=self.zone or UTC)
         # Two results of one host and second stay two, and a copy of one stays one.
-        result = hashlib.sha256(repr(figures).encode()).hexdigest()[:12]
+        result = hashlib.sha256(repr((figures, target)).encode()).hexdigest()[:12]
         tags = {"host": host or "unknown", "result": result, "test": test, "tool": tool}
-        self.add("vdi_benchmark", tags, figures, to_micros(time) * 1000)
+        # A tag would lose the backslashes of a path.
+        self.add("vdi_benchmark", tags, {**figures, "target": target or None}, to_micros(time) * 1000)
 
 
 def line(measurement: str, tags: Mapping[str, str], fields: Fields, nanos: int) -> str:
@@ -117,10 +124,14 @@ def number(text: str | None) -> float | None:
     return value
 
 
+def separator_of(text: str) -> str:
+    """Decimal commas can outnumber the separators, so any other one that is common wins."""
+    return next((mark for mark in "\t;|" if text.count(mark) * 4 > text.count(",")), ",")
+
+
 def rows_of(text: str) -> Iterator[tuple[int, list[str]]]:
     """Each line that has anything, by number. Lines are split one by one, since tools leave quotes open."""
-    # Decimal commas can outnumber the separators, so any other one that is common wins.
-    separator = next((mark for mark in "\t;|" if text.count(mark) * 4 > text.count(",")), ",")
+    separator = separator_of(text)
     for line_number, written in enumerate(text.split("\n"), 1):
         row = next(
             csv.reader([written[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), []
