@@ -3,7 +3,7 @@ BIN := .venv/bin
 CARGO := --manifest-path collector/Cargo.toml --release
 RUST_SOURCES := collector/Cargo.toml $(shell find collector/src -name '*.rs')
 
-.PHONY: demo test test-quick test-scale tools lint build bench generate lock
+.PHONY: demo test test-quick test-scale test-windows tools lint build bench generate lock
 
 demo: build
 	$(BIN)/vdiscope demo --data vdiscope-demo
@@ -23,9 +23,13 @@ test-scale: build tools
 	.venv/spark/bin/pip install --quiet pyspark==4.2.0 py4j==0.10.9.9
 	CI=true VDISCOPE_LONG_TESTS=1 VDISCOPE_SPARK_TESTS=1 $(BIN)/pytest tests/scale
 
+# Needs Debian, Go and micromamba. The first run installs Wine and MinGW, as root.
+test-windows: .venv/.packages
+	$(MAKE) --file tests/windows/wine/Makefile
+
 # The programs that some tests drive.
 tools: build
-	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tools" --channel conda-forge powershell docker-compose seaweedfs
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tools" --channel conda-forge actionlint powershell docker-compose seaweedfs
 
 lint: build
 	$(BIN)/ruff check
@@ -58,7 +62,9 @@ lock:
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	touch $@
 
+# An extension that was built under another name would be imported in place of the new one.
 .venv/.built: .venv/.packages pyproject.toml $(RUST_SOURCES)
 	@echo "Building the collector. The first build takes a few minutes."
+	rm -f pipeline/vdiscope/_collector*.so
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . 2> .venv/build.log || { cat .venv/build.log; exit 1; }
 	touch $@

@@ -25,10 +25,14 @@ import (
 )
 
 func main() {
+	check := flag.Bool("check", false, "only load the configuration")
 	flag.Parse()
 	settings := config.NewConfig()
 	if err := settings.LoadAll(flag.Args()...); err != nil {
 		log.Fatal(err)
+	}
+	if *check {
+		return
 	}
 	if err := logger.SetupLogging(&logger.Config{Debug: settings.Agent.Debug}); err != nil {
 		log.Fatal(err)
