@@ -311,5 +311,7 @@ def shortened(name: str) -> str:
 
 def one_line(text: str, longest: int = 300) -> str:
     """For headers and labels, where users' text must not start a line or run on without end."""
-    line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else " " for each in text)
+    line = " ".join(text.split())
     return line if len(line) <= longest else f"{line[: longest - 1]}…"
