@@ -33,18 +33,27 @@ NOT_SIMULATED = {
     "totalReadLatency_average": "kernelReadLatency_average=0,kernelWriteLatency_average=1",
 }
 # What may well not have happened in the last hour.
-RARE = {"Findings", "Size of SMB writes", "Logons", "Logon phases", "Cold App-V launches", "Longest waits"}
+RARE = {
+    "Findings",
+    "Size of SMB writes",
+    "Logons",
+    "Logon phases",
+    "Cold App-V launches",
+    "Longest waits",
+    "Leaks",
+}
 
 
 @pytest.fixture(scope="module")
 def estate():
-    """The demo estate, with awkward names, and an agent that has been silent for 40 minutes."""
+    """The demo estate, with awkward names, a leak, and an agent that has been silent for 40 minutes."""
     plan = demo_estate(T0 + 2 * DAY).plan
     pools = [
         replace(pool, hosts=tuple(ODD_NAMES.get(host, host) for host in pool.hosts)) for pool in plan.pools
     ]
     silent = Fault("silent_agent", plan.end - 40 * MINUTE, plan.end - 40 * MINUTE, "clinical", 120)
-    faults = (plan.faults[0], silent, *plan.faults[1:])
+    leak = Fault("memory_leak", plan.end - 23 * HOUR, plan.end - 22 * HOUR, "finance", 200, 0)
+    faults = (plan.faults[0], silent, *plan.faults[1:], leak)
     return Replayed(Estate(replace(plan, pools=tuple(pools), faults=faults)))
 
 

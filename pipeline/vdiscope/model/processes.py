@@ -125,8 +125,8 @@ def _names(catalog: Catalog) -> pl.DataFrame:
         for counter, field in fields.items()
         for spelling in catalog.spellings(counter)
     ]
-    schema = {"group_key": pl.String, "counter_key": pl.String, "source": _SOURCE, "field": pl.Enum(_FIELDS)}
-    return pl.DataFrame(rows, schema=schema, orient="row")
+    names = pl.DataFrame(rows, schema=["group_key", "counter_key", "source", "field"], orient="row")
+    return names.cast({"source": _SOURCE, "field": pl.Enum(_FIELDS)})
 
 
 def _labelled(series: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
