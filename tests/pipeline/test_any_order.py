@@ -13,7 +13,16 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.engine.cycle import Jobs
 from vdiscope.store import declaration
 
-VIEWS = ["host_minutes", "host_hours", "instance_minutes", "user_minutes", "timings", "findings", "incidents"]
+VIEWS = [
+    "machines",
+    "host_minutes",
+    "host_hours",
+    "instance_minutes",
+    "user_minutes",
+    "timings",
+    "findings",
+    "incidents",
+]
 # Two stretches a day apart. The first runs across midnight.
 STRETCHES = [range(790, 900), range(2260, 2320)]
 

@@ -1,6 +1,7 @@
 """The SQL expressions of catalog and rule files, and a few that several jobs share."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import polars as pl
 
@@ -28,6 +29,7 @@ def checked(sql: str, schema: Mapping[str, pl.DataType], place: Place, *, test: 
     return expression
 
 
+@cache
 def number(sql: str) -> pl.Expr:
     """A division by zero gives NULL."""
     return finite(pl.sql_expr(sql).cast(pl.Float64))

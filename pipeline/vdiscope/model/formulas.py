@@ -1,6 +1,6 @@
 """Gives each metric its first source that has a value, in an order that serves the formulas."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
 
@@ -19,6 +19,7 @@ from vdiscope.store.table import Table
 MAX_GAP = timedelta(minutes=15)
 LOOK_BACK = MAX_EARLIER_MINUTES * MINUTE + MAX_GAP
 
+_NO_NUMBER, _NO_SOURCE = pl.lit(None, pl.Float64), pl.lit(None, pl.Int16)
 _TEXTS = ("host", "role", "pool", "parent_host", "baseline")
 _GIVEN = ("stated_users", "senders", *(f"inventory_{name}" for name in NUMBERS))
 _RESERVED = {
@@ -58,7 +59,7 @@ def source_column(metric: str) -> str:
 def inputs_of(source: Source) -> set[str]:
     """The metrics and inventory columns that a source reads."""
     if source.formula:
-        return set(pl.sql_expr(source.formula).meta.root_names())
+        return set(number(source.formula).meta.root_names())
     return set(filter(None, (source.of_vms, source.of_parent, source.of_peers, source.earlier)))
 
 
@@ -80,27 +81,26 @@ def read_earlier(host_minutes: Table, period: Period, catalog: Catalog) -> pl.Da
 
 def evaluate(grid: pl.DataFrame, earlier: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     times = count_times(catalog)
-    for metric in _in_order(catalog):
-        options: dict[int, pl.Expr] = {}
-        for position, (source, _) in enumerate(metric.sources):
-            if source.formula:
-                options[position] = number(source.formula)
-            elif not source.inputs:
-                options[position] = pl.lit(_related(grid, earlier, source, times))
-            elif reading_column(metric.name, position) in grid.columns:
-                options[position] = pl.col(reading_column(metric.name, position))
-        taken = (
-            pl.when(value.is_not_null()).then(pl.lit(index, pl.Int16)) for index, value in options.items()
-        )
-        grid = grid.with_columns(
-            finite(pl.coalesce(*options.values(), pl.lit(None, pl.Float64))).alias(metric.name),
-            pl.coalesce(*taken, pl.lit(None, pl.Int16)).alias(source_column(metric.name)),
-        )
-        if metric.name in times:
-            last = (time_column(metric.name, position) for position in options)
-            known = [name for name in last if name in grid.columns]
-            sampled = pl.when(pl.col(metric.name).is_not_null()).then(pl.coalesce(*known, "time"))
-            grid = grid.with_columns(sampled.alias(times[metric.name]))
+    for step in _in_steps(catalog):
+        columns, present = [], set(grid.columns)
+        for metric in step:
+            options = dict(_options(metric, grid, present, earlier, times))
+            taken = (
+                pl.when(value.is_not_null()).then(pl.lit(index, pl.Int16)) for index, value in options.items()
+            )
+            value = finite(pl.coalesce(options.values())) if options else _NO_NUMBER
+            columns += [
+                value.alias(metric.name),
+                pl.coalesce(*taken, _NO_SOURCE).alias(source_column(metric.name)),
+            ]
+            if metric.name in times:
+                last = [
+                    name for position in options if (name := time_column(metric.name, position)) in present
+                ]
+                columns.append(
+                    pl.when(value.is_not_null()).then(pl.coalesce(*last, "time")).alias(times[metric.name])
+                )
+        grid = grid.with_columns(columns)
     bases = {index: source.basis for index, (source, _) in enumerate(catalog.metrics["cpu_pct"].sources)}
     basis = pl.col(source_column("cpu_pct")).replace_strict(bases, default=None, return_dtype=pl.String)
     return grid.with_columns(
@@ -108,18 +108,36 @@ def evaluate(grid: pl.DataFrame, earlier: pl.DataFrame, catalog: Catalog) -> pl.
     )
 
 
+def _options(
+    metric: Metric, grid: pl.DataFrame, present: set[str], earlier: pl.DataFrame, times: Mapping[str, str]
+) -> Iterator[tuple[int, pl.Expr]]:
+    """The value of each source that may have one, with its position."""
+    for position, (source, _) in enumerate(metric.sources):
+        if source.formula:
+            yield position, number(source.formula)
+        elif source.inputs:
+            if reading_column(metric.name, position) in present:
+                yield position, pl.col(reading_column(metric.name, position))
+        elif _has_values(grid, *inputs_of(source)) or (
+            source.earlier and _has_values(earlier, source.earlier)
+        ):
+            yield position, pl.lit(_related(grid, earlier, source, times))
+
+
+def _has_values(rows: pl.DataFrame, name: str) -> bool:
+    return rows.get_column(name).null_count() < rows.height
+
+
 def _related(
     grid: pl.DataFrame, earlier: pl.DataFrame, source: Source, times: Mapping[str, str]
 ) -> pl.Series:
     """A value from other rows: a hypervisor's VMs, a VM's hypervisor, its peers, or its own past."""
     (name,) = inputs_of(source)
-    known = grid.select("time", "host", "parent_host", value=name).drop_nulls("value")
-    if known.is_empty() and (not source.earlier or earlier[name].is_null().all()):
-        return pl.repeat(None, grid.height, dtype=pl.Float64, eager=True)
     if source.earlier:
         at = times.get(name, "time")
         past = pl.concat(rows.select("time", "host", value=name, at=at) for rows in (earlier, grid))
         return _against_earlier(grid.with_columns(now=at), past.drop_nulls("value"), name, source)
+    known = grid.select("time", "host", "parent_host", value=name).drop_nulls("value")
     value = reduced(pl.col("value"), source.across).cast(pl.Float64)
     own, theirs = pl.col("host"), pl.col("parent_host")
     if source.of_parent:
@@ -155,19 +173,25 @@ def _against_earlier(grid: pl.DataFrame, past: pl.DataFrame, name: str, source: 
     )
 
 
-def _in_order(catalog: Catalog) -> list[Metric]:
+def _in_steps(catalog: Catalog) -> list[list[Metric]]:
+    """The metrics of a step read only those of earlier steps."""
     graph = {
         name: {each for source, _ in metric.sources for each in inputs_of(source) if each in catalog.metrics}
         for name, metric in catalog.metrics.items()
     }
+    order, steps = TopologicalSorter(graph), []
     try:
-        return [catalog.metrics[name] for name in TopologicalSorter(graph).static_order()]
+        order.prepare()
     except CycleError as error:
         circle = error.args[1]
         places = [place for name in circle for _, place in catalog.metrics[name].sources[:1]]
         # The packaged catalog has no circle, so the site's own file is the one to name.
         own = min(places, key=lambda place: "definitions" in place.path.parts)
         raise own.error(f"these metrics depend on each other: {' > '.join(circle)}") from None
+    while ready := order.get_ready():
+        steps.append([catalog.metrics[name] for name in ready])
+        order.done(*ready)
+    return steps
 
 
 def check_catalog(catalog: Catalog) -> None:
@@ -194,7 +218,7 @@ def check_catalog(catalog: Catalog) -> None:
             raise own_place(metric).at("weight").error(f'"{metric.weight}" is not a metric')
         for source, place in metric.sources:
             _check_source(source, place, schema | dict.fromkeys(_TEXTS, pl.String()))
-    _in_order(catalog)
+    _in_steps(catalog)
 
 
 def _check_source(source: Source, place: Place, schema: dict[str, pl.DataType]) -> None:

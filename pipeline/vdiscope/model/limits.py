@@ -14,10 +14,10 @@ _SAMPLE = ("time", "tie", "value")
 
 def screened(series: pl.DataFrame) -> pl.DataFrame:
     """`series`, with NaN in place of each impossible reading."""
-    if (suspects := series.filter(SUSPECT)).is_empty():
+    if not ((series["lowest"] < 0) | (series["highest"] > series["most"])).any():
         return series
     value = pl.when(_IMPOSSIBLE).then(math.nan).otherwise(_VALUE.clip(0))
-    suspects = suspects.with_row_index("row")
+    suspects = series.filter(SUSPECT).with_row_index("row")
     samples = (
         suspects.select("row", "measurement", "least", "most", *_SAMPLE)
         .explode(*_SAMPLE)

@@ -6,6 +6,8 @@ a minute is not counted for all of it, and a latency is weighted by the I/O of i
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
@@ -20,6 +22,21 @@ _WEIGHTED = (_VALUE * _WEIGHT).sum() / _WEIGHT.filter(_VALUE.is_not_null()).sum(
 
 
 _TIMES = {"first": pl.col("time").min(), "last": pl.col("time").max()}
+
+
+class _Shape(NamedTuple):
+    """How many of each the series have, so that steps which would change nothing are left out."""
+
+    machines: int
+    instances: int
+    parts: int
+    pieces: int
+    feeds: int
+    glitches: bool
+
+
+_KEYS = ("machine", "machine object instance", "machine part", "machine part instance", "feed")
+_SHAPE = [*(pl.struct(key.split()).n_unique().alias(key) for key in _KEYS), SUSPECT.any()]
 
 
 @dataclass(frozen=True)
@@ -37,15 +54,14 @@ class Reading:
     def by_machine(self) -> pl.LazyFrame:
         """machine, time, feed, value, and the `first` and `last` sample. A minute with idle samples has no value."""
         samples = self._one_layer(total_first=True)
-        if self.source.across in ("sum", "mean") and self._has_glitches:
+        if self.source.across in ("sum", "mean") and self._shape.glitches:
             # The other instances alone would give a plausible figure that is wrong.
             samples = samples.filter(~pl.col("glitch").any().over(_SAMPLE))
         if self.source.weight:
             return self._by_minute(samples, [], value=_WEIGHTED, **_TIMES)
-        several = self.series.select(pl.struct("machine", "object", "instance").n_unique()).item()
         if self.source.across == "count":
             samples = samples.group_by(_SAMPLE).agg(value=pl.len().cast(pl.Float64))
-        elif several > self.series["machine"].n_unique():
+        elif self._shape.instances > self._shape.machines:
             samples = samples.group_by(_SAMPLE).agg(value=reduced(_VALUE, self.source.across))
         return self._by_minute(samples, [], value=reduced(_VALUE, self.metric.over_time), **_TIMES)
 
@@ -55,9 +71,9 @@ class Reading:
         samples = self._one_layer(total_first=False).filter(~pl.col("glitch"))
         return self._by_minute(samples, ["part"], value=value, weight=_WEIGHT.mean(), **_TIMES)
 
-    @property
-    def _has_glitches(self) -> bool:
-        return bool(self.series.select(SUSPECT.any()).item())
+    @cached_property
+    def _shape(self) -> _Shape:
+        return _Shape(*self.series.select(_SHAPE).row(0))
 
     def _converted(self, labels: Sequence[str]) -> pl.LazyFrame:
         kept, counters = ["machine", "feed", *labels], {_column(name): name for name in self.source.inputs}
@@ -101,8 +117,7 @@ class Reading:
     def _one_layer(self, *, total_first: bool) -> pl.LazyFrame:
         """Each minute's total or its parts, never both, since two logs may each hold one of them."""
         samples = self._converted(["part"])
-        pieces = self.series.select(pl.struct("machine", "part", "instance").n_unique()).item()
-        if pieces > self.series.select(pl.struct("machine", "part").n_unique()).item():
+        if self._shape.pieces > self._shape.parts:
             # Several instances make up one part, as processes share a GPU engine.
             samples = samples.group_by(*_SAMPLE, "part").agg(
                 reduced(_VALUE, "sum"), reduced(_WEIGHT, "sum"), pl.col("glitch").any()
@@ -116,7 +131,7 @@ class Reading:
 
     def _by_minute(self, samples: pl.LazyFrame, keys: list[str], **values: pl.Expr) -> pl.LazyFrame:
         minutes = samples.group_by("machine", MINUTE_OF, "feed", *keys).agg(**values)
-        if self.series["feed"].n_unique() > 1:
+        if self._shape.feeds > 1:
             minutes = minutes.filter(pl.col("feed") == pl.col("feed").min().over("machine", "time"))
         return minutes
 

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import groupby, pairwise
 
 import polars as pl
@@ -29,15 +30,32 @@ _ROWS_IN_A_GROUP = 50_000
 
 
 def schema_of(columns: Columns) -> pl.Schema:
-    return pl.Schema({name: _TYPES[kind] for name, kind in columns.items()})
+    return _schema(tuple(columns.items()))
+
+
+@lru_cache
+def _schema(columns: tuple[tuple[str, ColumnType], ...]) -> pl.Schema:
+    return pl.Schema({name: _TYPES[kind] for name, kind in columns})
 
 
 def conformed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     """`frame` with exactly these columns. One that it lacks is NULL."""
-    missing = [pl.lit(None).alias(name) for name in columns if name not in frame.columns]
-    return frame.with_columns(missing).select(list(columns)).cast(schema_of(columns)).head(frame.height)
+    given = {series.name: series for series in frame.iter_columns()}
+    # Made of series and not of expressions, which for a wide table take several times as long.
+    return pl.DataFrame(
+        [
+            given[name].cast(_TYPES[kind]) if name in given else _nulls(kind, frame.height).alias(name)
+            for name, kind in columns.items()
+        ]
+    )
 
 
+@lru_cache(maxsize=len(_TYPES))
+def _nulls(kind: ColumnType, count: int) -> pl.Series:
+    return pl.Series(dtype=_TYPES[kind]).clear(count)
+
+
+@lru_cache
 def during(period: Period) -> pl.Expr:
     return pl.col("time").is_between(period.start, period.end, closed="left")
 
@@ -51,6 +69,8 @@ def read(
 
 def replace(table: Table, period: Period, rows: pl.DataFrame, *, only: pl.Expr | None = None) -> None:
     """Makes `rows` the content of `period`, or of its rows that match `only`. Unchanged days stay."""
+    if rows.is_empty() and not table.files_in(period):
+        return
     replaced = during(period) if only is None else during(period) & only
     new = conformed(rows, table.columns).filter(during(period))
     old = _scan(table, table.files_in(period)).filter(replaced).collect()

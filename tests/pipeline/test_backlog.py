@@ -1,0 +1,81 @@
+"""Long work goes in slices, newest first, and live data does not wait for it."""
+
+from dataclasses import replace
+
+from harness import at, fill, rows, store_live
+from made_up import windows
+from vdiscope.config.folder import DataFolder
+from vdiscope.engine import batching, cycle
+from vdiscope.engine.cycle import Jobs
+from vdiscope.engine.ledger import Ledger
+from vdiscope.periods import DAY, MINUTE, floor, now
+
+FOUND = "SELECT host FROM findings WHERE rule = 'cpu_high'"
+
+
+def overloaded_until_now():
+    return "".join(windows("live", floor(now(), MINUTE) - back * MINUTE, cpu=99) for back in range(15))
+
+
+def days_of(values):
+    return "".join(
+        windows("a", at(minute) + day * DAY, cpu=cpu) for day, cpu in enumerate(values) for minute in range(4)
+    )
+
+
+def test_a_rebuild_goes_newest_first_and_lets_live_data_pass(data, monkeypatch):
+    fill(data, days_of([10, 20, 30]))
+    (data / "inventory.csv").write_text("host,cpu_cores\na,4\n")
+    monkeypatch.setattr(batching, "LONGEST_WINDOW", DAY)
+    jobs, seen = Jobs(DataFolder.at(data)), []
+    assert jobs.derive(everything=True, seconds=0)
+    while len(seen) < 1 or not seen[-1]:
+        jobs.derive(seconds=1e-9)
+        seen.append(
+            [
+                row["cpu_pct"]
+                for row in rows(data, "SELECT DISTINCT cpu_pct FROM host_minutes WHERE vcpus = 4")
+            ]
+        )
+    assert seen[-1] == [30]
+    store_live(data, overloaded_until_now())
+    assert jobs.derive(seconds=0)
+    assert rows(data, FOUND) == [{"host": "live"}]
+    assert not jobs.derive()
+    assert rows(data, "SELECT count(*) AS hours FROM host_hours WHERE vcpus = 4") == [{"hours": 3}]
+
+
+def test_a_command_that_rebuilds_takes_in_live_data_itself(data, monkeypatch):
+    fill(data, days_of([10]))
+    monkeypatch.setattr(cycle, "_SHORTEST_CYCLE_SECONDS", 0)
+    monkeypatch.setattr(cycle, "_PAUSE_SECONDS", 0)
+    (data / "vdiscope.toml").write_text("[server]\njob_seconds = 0.001\n")
+    found = []
+
+    def after_a_slice(share):
+        found.append(rows(data, FOUND))
+        if len(found) == 1:
+            store_live(data, overloaded_until_now())
+
+    Jobs(DataFolder.at(data)).derive(everything=True, progress=after_a_slice)
+    assert found[:2] == [[], [{"host": "live"}]]
+
+
+def test_samples_scattered_over_years_are_put_off_and_change_no_day_between(data):
+    scattered = "".join(windows("wild", at() - 50 * day * DAY, cpu=1) for day in range(1, 100))
+    store_live(data, scattered + overloaded_until_now())
+    assert Jobs(DataFolder.at(data)).derive(seconds=0)
+    assert rows(data, FOUND) == [{"host": "live"}]
+    [backlog] = Ledger.load(DataFolder.at(data)).backlogs
+    assert {period.end - period.start for period in backlog.periods["host_minutes"]} == {MINUTE}
+
+
+def test_a_job_of_a_later_version_makes_its_rows_again(data):
+    fill(data, days_of([10, 20]))
+    jobs = Jobs(DataFolder.at(data))
+    jobs.tables.jobs = [
+        replace(job, version=job.version + 100 * (job.name == "host_hours")) for job in jobs.tables.jobs
+    ]
+    jobs.derive()
+    sql = "SELECT (SELECT min(logic) > 100 FROM stored.host_hours) AS hours, max(logic) > 100 AS minutes FROM stored.host_minutes"
+    assert rows(data, sql) == [{"hours": True, "minutes": False}]
