@@ -77,5 +77,5 @@ def test_a_job_of_a_later_version_makes_its_rows_again(data):
         replace(job, version=job.version + 100 * (job.name == "host_hours")) for job in jobs.tables.jobs
     ]
     jobs.derive()
-    sql = "SELECT (SELECT min(logic) > 100 FROM stored.host_hours) AS hours, max(logic) > 100 AS minutes FROM stored.host_minutes"
-    assert rows(data, sql) == [{"hours": True, "minutes": False}]
+    for table, again in {"host_hours": True, "host_minutes": False}.items():
+        assert rows(data, f"SELECT DISTINCT logic > 100 AS again FROM stored.{table}") == [{"again": again}]

@@ -2,6 +2,7 @@
 
 import random
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -62,7 +63,7 @@ def test_any_period_has_the_time_weighted_mean_of_its_samples(tmp_path_factory, 
     data = fill(
         tmp_path_factory.mktemp("data"), "".join(windows("a", at(m), **load) for m, load in sent.items())
     )
-    steps = dict(zip(minutes[1:], (b - a for a, b in zip(minutes, minutes[1:], strict=False)), strict=True))
+    steps = {later: later - earlier for earlier, later in pairwise(minutes)}
 
     def truth(first, last):
         def total(name):
