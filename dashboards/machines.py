@@ -31,6 +31,7 @@ from .queries import (
     peak,
     series,
     start_of_last,
+    totals,
 )
 from .timings import timing_graph, timing_table
 
@@ -130,7 +131,7 @@ def hypervisor() -> Dashboard:
             "Hypervisors",
             "The busiest first. `CPU basis` is `turbo` where the inventory has `turbo_mhz`.",
             [host_column("hypervisor"), Column("CPU basis", "arg_max(cpu_basis, time)"), *_LOAD],
-            f"{figures(CHOSEN)} GROUP BY host",
+            f"{totals(CHOSEN)} GROUP BY host",
             order=_BUSIEST,
         ),
         metric_graph("CPU, adjusted for turbo", "cpu_pct", "cpu_high"),
@@ -167,7 +168,7 @@ def session_host() -> Dashboard:
                 host_column("hypervisor", "arg_max(parent_host, time)", "Hypervisor"),
                 *_LOAD,
             ],
-            f"{figures(CHOSEN)} GROUP BY host",
+            f"{totals(CHOSEN)} GROUP BY host",
             order=_BUSIEST,
         ),
         metric_graph("Users", "users", host_opens="session-host"),

@@ -55,8 +55,8 @@ LINES = [
       ((0, 100), (20, 4e9), (40, 200))),
     *(line(seconds, process("brief", "app") + " Percent_Processor_Time=30") for seconds in (0, 20, 40)),
     line(20, process("brief", "setup") + f" Percent_Processor_Time=90,Private_Bytes={GB}"),
-    # With mode = "solaris", cpu_usage is a share of the whole machine.
-    *(line(seconds, f'procstat,host=stat,process_name=java.exe,pid=7 user="CORP\\\\svc",cpu_usage=25,'
+    # It has a name_prefix. With mode = "solaris", cpu_usage is a share of the whole machine.
+    *(line(seconds, f'site1_procstat,host=stat,process_name=java.exe,pid=7 user="CORP\\\\svc",cpu_usage=25,'
            f"cpu_time_user={user},cpu_time_system={system},memory_rss={GB}i,num_fds=70i,read_count={reads}i,write_count=5i")
       for seconds, user, system, reads in ((0, 1000, 100, 0), (60, 1045, 115, 600))),
     line(0, process("deutsch", "EXCEL", "Prozess") + f" Prozessorzeit_(Percent)=50,Private_Bytes={GB},Handleanzahl=9"),

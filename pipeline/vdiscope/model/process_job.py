@@ -4,6 +4,7 @@ import polars as pl
 
 from vdiscope._collector import read_numbers
 from vdiscope.definitions.site import Site
+from vdiscope.model.expressions import is_measurement
 from vdiscope.model.lines import as_number, as_text, read_lines
 from vdiscope.model.machine_jobs import MACHINES, named, with_steady_names
 from vdiscope.model.processes import HELPER, PREVIOUS_REACH, PROCSTAT, process_counters, process_minutes
@@ -34,7 +35,9 @@ def _process_minutes(work: Work) -> None:
     counters = process_counters(work.site.catalog)
 
     def read(period: Period) -> pl.DataFrame:
-        return read_with(read_numbers, work.samples, period, counters, 0).drop("text")
+        series = read_with(read_numbers, work.samples, period, counters, 0).drop("text")
+        unprefixed = (pl.when(is_measurement(name)).then(pl.lit(name)) for name in (HELPER, PROCSTAT))
+        return series.with_columns(measurement=pl.coalesce(*unprefixed, "measurement"))
 
     series = read(work.period)
     if series.is_empty():
