@@ -1,7 +1,7 @@
 -- One row is one test in an imported DiskSpd, Iometer or WCAT file, with the totals that the tool gave. Each DiskSpd target has its own.
 WITH results AS (
     SELECT
-        time, rtrim(lower(host), '.') AS full_name, origin, tags,
+        time, name_seen(host, tags) AS name, origin, tags,
         map_from_entries(list((counter, value))) AS figures,
         max(text) FILTER (counter = 'target') AS target
     FROM stored.samples
@@ -10,7 +10,7 @@ WITH results AS (
 )
 SELECT
     time,  -- When the test began.
-    if(keep_domains, full_name, regexp_replace(full_name, '$qualified_name', '\1')) AS host,  -- The machine tested, in lower case and without its domain.
+    coalesce(machine, name) AS host,  -- The machine tested, as in `machines`.
     tags ->> 'tool' AS tool,  -- diskspd, iometer or wcat.
     tags ->> 'test' AS test,  -- The workload. Only results of the same one compare.
     target,  -- The folder or disk that DiskSpd tested.
@@ -39,5 +39,7 @@ SELECT
     100 * figures['errors'] / nullif(coalesce(figures['requests'], figures['ios'] + figures['errors']), 0) AS errors_pct,  -- Their share.
     origin,  -- The `origin` of a row of `imports`.
 FROM results
-CROSS JOIN stored.naming
+LEFT JOIN (
+    SELECT name, arg_max(host, time) AS machine FROM stored.machine_names WHERE vm_id IS NULL GROUP BY name
+) USING (name)
 LEFT JOIN stored.imports USING (origin)

@@ -102,11 +102,14 @@ def knee(
     end: When = None,
 ) -> Knee:
     """The load at which `response` leaves its baseline or passes `limit`, as `vdiscope knee` prints it."""
+    from vdiscope.config.folder import DataFolder
+    from vdiscope.engine.tables import Tables
     from vdiscope.studies import knee as study
 
     options = study.KneeOptions(host, load, response, limit, name, run)
     with _opened(data_dir) as (connection, site):
-        return study.knee(connection, site, _period(start, end, site), options)
+        tables = Tables(DataFolder.at(data_dir), site)
+        return study.knee(connection, tables, site, _period(start, end, site), options)
 
 
 def _period(start: When, end: When, site: Site) -> Period:

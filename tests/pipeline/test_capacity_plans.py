@@ -9,7 +9,8 @@ import pytest
 
 import vdiscope
 from capacity_support import USERS, capacity_of, hours
-from harness import fill
+from harness import at, fill, rows
+from made_up import windows
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import load_site
 
@@ -226,6 +227,14 @@ def test_a_line_with_a_negative_idle_cost_is_not_used_as_it_is(site):
 def test_days_are_those_of_the_sites_clock(data):
     data.mkdir()
     (data / "vdiscope.toml").write_text('timezone = "Pacific/Auckland"\n')
-    rows = hours("a b", users=USERS, cpu_pct=5 + USERS).with_columns(pl.col("time").dt.offset_by("-13h"))
-    (growth,) = capacity_of(load_site(DataFolder.at(data)), [rows]).growth
+    early = hours("a b", users=USERS, cpu_pct=5 + USERS).with_columns(pl.col("time").dt.offset_by("-13h"))
+    (growth,) = capacity_of(load_site(DataFolder.at(data)), [early]).growth
     assert [(day.day, users) for day, users in growth.peaks] == [(day, 60) for day in range(2, 12)]
+
+
+def test_pools_have_the_names_that_the_machines_view_gives(data):
+    lines = "".join(
+        windows(host, at(n), users=10, cpu=10) for host in ("rds01", "rds02", "fin01") for n in range(3)
+    )
+    pools = [row["pool"] for row in rows(fill(data, lines), "SELECT DISTINCT pool FROM machines ORDER BY 1")]
+    assert [row["pool"] for row in vdiscope.capacity(data).rows] == pools == ["fin*", "rds*"]

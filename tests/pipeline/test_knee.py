@@ -81,7 +81,7 @@ def test_quick_failures_are_not_good_times(ramps):
 
 def test_too_little_data_says_what_is_needed(ramps):
     web = {"host": "web1", "load": "connections", "response": "aspnet_queue"}
-    (row,) = vdiscope.knee(ramps, **web, end=at(3)).rows
+    (row,) = vdiscope.knee(ramps, **web, end=at(1)).rows
     assert row["reached"] is None
     assert "Needs at least 8 good readings" in row["note"]
     for mistake, message in [
@@ -158,3 +158,18 @@ def test_the_resource_is_the_one_that_ran_out_at_the_knee_and_not_later(data):
     )
     (row,) = vdiscope.knee(fill(data, lines, "host,mem_gb\na,32\n"), host="a", response="logon_ms").rows
     assert (row["knee"], row["limiting_resource"]) == (pytest.approx(40, abs=1), "memory")
+
+
+@pytest.mark.parametrize("response", ["aspnet_queue", "http_ms"])
+def test_a_ramp_of_four_minutes_is_read_second_by_second(data, response):
+    connections = np.rint(np.linspace(5, 400, 240))
+    lines = "".join(
+        windows("web1", at(0, 20 + n), connections=load, queue=waiting)
+        + timing("web1", at(0, 20.2 + n), "http", "logon", 100 + 20 * waiting)
+        for n, (load, waiting) in enumerate(
+            zip(connections, queue(np.random.default_rng(1), connections), strict=True)
+        )
+    )
+    result = vdiscope.knee(fill(data, lines), host="web1", load="connections", response=response)
+    assert result.rows[0]["knee"] == pytest.approx(220, rel=0.04)
+    assert (len(result.curves[0].points), result.rows[0]["highest_load"]) == (240, 400)

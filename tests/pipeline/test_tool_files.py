@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from harness import derive, rows, run, run_json
 from vdiscope import VdiscopeError
 from vdiscope.config.folder import DataFolder
-from vdiscope.definitions.names import short_name
 from vdiscope.ingest.importing import import_file
 from vdiscope.ingest.toolfiles.conversion import convert
 from vdiscope.ingest.toolfiles.source import Source
@@ -36,10 +35,8 @@ def test_a_file_gives_its_totals(path, data):
     expected = json.loads((path.parent / "expected.json").read_text())
     entry, _ = import_file(DataFolder.at(data).create(), path, ImportOptions(expected.get("timezone")))
     assert (entry.format, entry.bad_rows) == (expected["format"], expected.get("bad_rows", 0))
-    order = "iops"
-    if expected["view"] == "timings":
-        derive(data)
-        order = "ms"
+    derive(data)
+    order = "ms" if expected["view"] == "timings" else "iops"
     found = rows(
         data, f"SELECT * REPLACE (strftime(time, '%c') AS time) FROM {expected['view']} ORDER BY {order}"
     )
@@ -96,9 +93,14 @@ def test_a_benchmarks_machine_is_named_as_in_the_other_views(data, spelling, nam
     import_file(
         DataFolder.at(data).create(), CASES / "diskspd-xml" / "input.xml", ImportOptions(host=spelling)
     )
-    assert rows(data, "SELECT host FROM benchmarks") == [{"host": name}]
-    assert short_name(spelling) == name
+    derive(data)
+    assert (
+        rows(data, "SELECT host FROM benchmarks")
+        == rows(data, "SELECT host FROM machines")
+        == [{"host": name}]
+    )
     (data / "vdiscope.toml").write_text("[analysis]\nkeep_domains = true\n")
+    derive(data, everything=True)
     assert rows(data, "SELECT host FROM benchmarks") == [{"host": spelling.lower().rstrip(".")}]
 
 

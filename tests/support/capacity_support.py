@@ -7,7 +7,7 @@ import polars as pl
 
 from made_up import MONDAY, OFFICE
 from vdiscope.periods import ALL_TIME
-from vdiscope.query.views import new_database
+from vdiscope.query.views import macros, new_database
 from vdiscope.studies.capacity import CapacityOptions, capacity
 from vdiscope.studies.capacity_results import Shape
 
@@ -35,5 +35,11 @@ def capacity_of(site, frames, *, users=None, add_users=None, **shape):
     ]
     with new_database() as connection:
         connection.register("host_hours", pl.concat(whole, how="diagonal_relaxed"))
+        connection.execute("CREATE VIEW stored.host_hours AS FROM temp.main.host_hours")
+        connection.execute(
+            "CREATE VIEW stored.host_minutes AS SELECT *, 1 AS minutes FROM stored.host_hours LIMIT 0"
+        )
+        for name in ("last_hour", "users_between"):
+            connection.execute(macros()[name])
         options = CapacityOptions(users=users, add_users=add_users, shape=Shape(**shape))
         return capacity(connection, site, ALL_TIME, options)

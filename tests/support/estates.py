@@ -139,7 +139,7 @@ class Estate:
 
         def rows(hour, **columns):
             time = pl.lit(MONDAY) + pl.duration(hours=pl.Series(hour))
-            return pl.DataFrame(columns).with_columns(time=time, minutes=60, presence=1.0)
+            return pl.DataFrame(columns).with_columns(time=time, presence=1.0)
 
         guests = rows(
             hour,

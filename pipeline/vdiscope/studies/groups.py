@@ -1,7 +1,7 @@
 """The groups of a comparison: their machines and times, without the incidents in them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta, tzinfo
 from itertools import combinations
@@ -10,9 +10,9 @@ import duckdb
 
 from vdiscope.display import counted, some_of
 from vdiscope.errors import VdiscopeError
-from vdiscope.periods import ALL_TIME, DAY, MINUTE, Period, union
+from vdiscope.periods import ALL_TIME, DAY, MINUTE, Period, union, without
 from vdiscope.studies import changes, scope
-from vdiscope.studies.scope import Group, Span
+from vdiscope.studies.scope import Group
 
 # Groups that are no longer than this are tests, and not days of production.
 _LONGEST_TEST = timedelta(hours=12)
@@ -91,11 +91,12 @@ def _around_change(
 def _machines(
     connection: duckdb.DuckDBPyConnection, period: Period, options: CompareOptions
 ) -> list[scope.Machine]:
+    named = scope.hosts_named(connection, options.host or "*")
     return [
         machine
         for machine in scope.machines(connection, period)
         if options.pool is None or scope.in_pool(machine.pool, options.pool)
-        if options.host is None or scope.is_named(machine.span.host, options.host)
+        if options.host is None or machine.span.host in named
     ]
 
 
@@ -110,7 +111,7 @@ def _groups(
         return scope.runs(connection, list(dict.fromkeys(options.runs)), machines(period), zone)
     if options.groups:
         known = machines(period)
-        groups = [_of_hosts(text, known) for text in options.groups]
+        groups = [_of_hosts(connection, text, known) for text in options.groups]
         for first, second in combinations(groups, 2):
             if both := sorted({span.host for span in first.spans} & {span.host for span in second.spans}):
                 raise VdiscopeError(f'The groups "{first.name}" and "{second.name}" share {some_of(both)}.')
@@ -131,11 +132,12 @@ def _groups(
     return groups
 
 
-def _of_hosts(text: str, known: Sequence[scope.Machine]) -> Group:
+def _of_hosts(connection: duckdb.DuckDBPyConnection, text: str, known: Sequence[scope.Machine]) -> Group:
     """`text` is a pool or hosts, with `NAME=` before it to give it another name."""
     name, _, members = text.rpartition("=")
     pool = [machine.span for machine in known if scope.in_pool(machine.pool, members)]
-    return Group(name or members, pool or [m.span for m in known if scope.is_named(m.span.host, members)])
+    named = scope.hosts_named(connection, members)
+    return Group(name or members, pool or [machine.span for machine in known if machine.span.host in named])
 
 
 def _without_incidents(
@@ -154,7 +156,11 @@ def _without_incidents(
             elif parts:
                 troubled[host] += parts
                 incidents |= {incident for incident, _ in findings}
-        spans = [part for span in group.spans for part in _outside(span, troubled[span.host])]
+        spans = [
+            replace(span, period=part)
+            for span in group.spans
+            for part in without([span.period], union(troubled[span.host]))
+        ]
         calm.append(replace(group, spans=spans))
         left_out += [f'{counted(len(incidents), "incident")} in "{group.name}"'] if incidents else []
     note = (
@@ -198,11 +204,3 @@ def _is_usual(parts: Sequence[Period], extent: Period, zone: tzinfo) -> bool:
     }
     lasted = sum((part.end - part.start for part in parts), timedelta())
     return len(days) >= _USUAL_DAYS or 2 * lasted > extent.end - extent.start
-
-
-def _outside(span: Span, troubled: Sequence[Period]) -> Iterator[Span]:
-    start = span.period.start
-    for part in [*union(troubled), Period(span.period.end, span.period.end)]:
-        if start < part.start:
-            yield replace(span, period=Period(start, part.start))
-        start = part.end

@@ -12,10 +12,11 @@ import polars as pl
 from vdiscope.definitions.rules import Rule
 from vdiscope.definitions.site import Site
 from vdiscope.display import counted, number_text, some_of
+from vdiscope.engine.tables import Tables
 from vdiscope.errors import VdiscopeError
-from vdiscope.periods import MINUTE, Period
+from vdiscope.periods import MINUTE, Period, union
 from vdiscope.query.records import records
-from vdiscope.studies import curve, scope
+from vdiscope.studies import curve, moments, scope
 from vdiscope.studies.results import Knee, LoadCurve, Turning
 from vdiscope.studies.scope import Group
 
@@ -28,16 +29,19 @@ _HARDWARE = ("cpu", "memory", "storage", "network", "gpu")
 _REACHES = (1.15, 1.3, 1.6, math.inf)
 _SERIES = ("run", "host", "metric", "name")
 
+# Up to so many minutes on a host are a ramp, and are read sample by sample.
+_LONGEST_RAMP = 480
+_PAUSE = 15 * MINUTE
+
 # `timings` does not have the concurrency that a probe sends with each of them.
 _TIMINGS = """(
     SELECT t.*, concurrency FROM timings t
     LEFT JOIN (
-        SELECT time, split_part(lower(host), '.', 1) AS host, tags ->> 'kind' AS kind,
-            tags ->> 'name' AS name, max(value) AS concurrency
-        FROM samples WHERE measurement = 'vdi_timing' AND counter = 'concurrency' AND {period}
+        SELECT time, machine_names.host, tags ->> 'kind' AS kind, tags ->> 'name' AS name, max(value) AS concurrency
+        FROM samples JOIN machine_names ON machine_names.name = name_seen(samples.host, tags)
+        WHERE measurement = 'vdi_timing' AND counter = 'concurrency' AND {period}
         GROUP BY 1, 2, 3, 4
-    ) c ON c.time = t.time AND c.host = split_part(t.host, '.', 1) AND c.kind = t.kind
-        AND c.name IS NOT DISTINCT FROM t.name)"""
+    ) c ON c.time = t.time AND c.host = t.host AND c.kind = t.kind AND c.name IS NOT DISTINCT FROM t.name)"""
 
 
 @dataclass(frozen=True)
@@ -50,20 +54,23 @@ class KneeOptions:
     run: str | None = None
 
 
-def knee(connection: duckdb.DuckDBPyConnection, site: Site, period: Period, options: KneeOptions) -> Knee:
+def knee(
+    connection: duckdb.DuckDBPyConnection, tables: Tables, site: Site, period: Period, options: KneeOptions
+) -> Knee:
     if options.load not in site.catalog.figures:
         raise VdiscopeError(f'--load is users or connections, or another metric, and not "{options.load}".')
     if options.limit is not None and not math.isfinite(options.limit):
         raise VdiscopeError("--limit is a number.")
     known = scope.machines(connection, period)
-    chosen = [machine for machine in known if scope.is_named(machine.span.host, options.host)]
+    named = scope.hosts_named(connection, options.host)
+    chosen = [machine for machine in known if machine.span.host in named]
     if not chosen:
         names = some_of([machine.span.host for machine in known], 8) or "none"
         raise VdiscopeError(
             f'No host called "{options.host}" has data in this period. Hosts that have: {names}.'
         )
     whole = Group("", [machine.span for machine in chosen])
-    readings = _readings(connection, site, whole, options)
+    readings = _readings(connection, tables, site, whole, options)
     runs = [options.run] if options.run else scope.run_names(connection)
     readings = _with_runs(readings, scope.runs(connection, runs, chosen, site.config.zone))
     if options.run:
@@ -84,22 +91,17 @@ def knee(connection: duckdb.DuckDBPyConnection, site: Site, period: Period, opti
 
 
 def _readings(
-    connection: duckdb.DuckDBPyConnection, site: Site, hosts: Group, options: KneeOptions
+    connection: duckdb.DuckDBPyConnection, tables: Tables, site: Site, hosts: Group, options: KneeOptions
 ) -> pl.DataFrame:
     """`response` is NULL for a timing that failed."""
     is_figure = options.response in site.catalog.figures
-    response = f'"{options.response}"' if is_figure else "NULL::DOUBLE"
-    minutes = scope.read(
-        connection,
-        [hosts],
-        "host_minutes",
-        f'SELECT host, time, "{options.load}" AS load, {response} AS response FROM scoped',
-    )
+    names = [options.load, options.response] if is_figure else [options.load]
+    figures = _figures(connection, tables, site, hosts, names)
     if is_figure:
-        rows = minutes.drop_nulls().with_columns(
+        rows = figures.select("host", "time", "load", response=options.response).drop_nulls()
+        return rows.filter(pl.col("load") > 0).with_columns(
             metric=pl.lit(options.response), name=pl.lit(None, pl.String)
         )
-        return rows.filter(pl.col("load") > 0)
     rows = scope.read(
         connection,
         [hosts],
@@ -110,13 +112,38 @@ def _readings(
     ).filter((pl.col("plain") == options.response) | (pl.col("metric") == options.response))
     if options.name:
         rows = rows.filter(pl.col("name").str.to_lowercase() == options.name.lower())
-    rows = rows.with_columns(minute=pl.col("time").dt.truncate("1m")).join(
-        minutes.select("host", "load", minute="time"), on=["host", "minute"], how="left"
+    loads = figures.select("host", "time", "load").drop_nulls().sort("time")
+    rows = rows.sort("time").join_asof(
+        loads, on="time", by="host", strategy="nearest", tolerance=MINUTE, check_sortedness=False
     )
     # A probe that only keeps watch has one concurrency, and says nothing of the load.
     ramped = pl.col("concurrency").drop_nulls().n_unique().over("host", "metric", "name") > 1
     load = pl.when(ramped & (options.load == "connections")).then("concurrency").otherwise("load")
     return rows.with_columns(load=load).filter(pl.col("load") > 0)
+
+
+def _figures(
+    connection: duckdb.DuckDBPyConnection, tables: Tables, site: Site, hosts: Group, names: Sequence[str]
+) -> pl.DataFrame:
+    """host, time and `names`, with the first of them also as `load`. A minute's time is its middle."""
+    columns = ", ".join(f'"{name}"' for name in dict.fromkeys(names))
+    minutes = scope.read(connection, [hosts], "host_minutes", f"SELECT host, time, {columns} FROM scoped")
+    minutes = minutes.with_columns(pl.col("time").dt.convert_time_zone("UTC"), load=names[0])
+    times = minutes.filter(pl.col(names[-1]).is_not_null())["time"].unique()
+    if not 0 < len(times) <= _LONGEST_RAMP:
+        return minutes.with_columns(pl.col("time") + MINUTE / 2)
+    parts = []
+    for joined in union(Period(time, time + MINUTE + _PAUSE) for time in times):
+        ramp = Period(joined.start, joined.end - _PAUSE)
+        own = minutes.filter(pl.col("time").is_between(ramp.start, ramp.end, "left"))
+        samples = moments.by_sample(tables, site, ramp, set(own["host"]), names)
+        if samples is None:
+            parts.append(own.with_columns(pl.col("time") + MINUTE / 2))
+        else:
+            # Sessions may be counted less often than the response is measured.
+            between = pl.col(names[0]).interpolate_by("time").over("host")
+            parts.append(samples.sort("time").with_columns(load=between))
+    return pl.concat(parts, how="diagonal_relaxed")
 
 
 def _with_runs(readings: pl.DataFrame, runs: Sequence[Group]) -> pl.DataFrame:

@@ -8,9 +8,10 @@ from typing import Literal
 import duckdb
 import polars as pl
 
-from vdiscope.definitions.catalog import Metric
+from vdiscope.definitions.catalog import Catalog
 from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.definitions.site import Site
+from vdiscope.model.rollup import rollup_sql, weight_column, weighted
 from vdiscope.studies.days import with_days
 from vdiscope.studies.plateau import SIGNALS, Plateau, plateau, stated_users
 from vdiscope.studies.scope import TIMING_METRIC, Group, read
@@ -49,27 +50,27 @@ def figures(
 ) -> tuple[list[Measure], list[tuple[int, Plateau]]]:
     """A test counts by the minute and on each side's plateaus only. Production counts by the hour."""
     catalog = site.catalog
-    totals = {metric.per_user: metric for metric in catalog.public if metric.per_user}
+    totals = {metric.per_user: metric.name for metric in catalog.public if metric.per_user}
     names = [name for name in dict.fromkeys([*totals, *_WITHOUT_USERS, *wanted]) if name in catalog.figures]
-    columns = ", ".join(_cell_sql(name, totals.get(name, catalog.figures[name])) for name in names)
-    signals = ", ".join(f'avg({name}) AS "signal {name}"' for name in SIGNALS)
+    columns = ", ".join(_cell_sql(catalog, name, totals.get(name, name)) for name in names)
+    signals = ", ".join(f'{rollup_sql(catalog, name)} AS "signal {name}"' for name in SIGNALS)
     cells = read(
         connection,
         groups,
-        "host_minutes",
+        "stored.host_minutes",
         f"""SELECT side, repetition, host, date_trunc('{"minute" if is_test else "hour"}', time) AS time,
-            max(role) AS role, max(parent_host) AS parent_host, avg(users) AS load,
+            max(role) AS role, bool_or(counts_users) AS counts_users, {rollup_sql(catalog, "users")} AS load,
             {signals}, {columns}
         FROM scoped GROUP BY 1, 2, 3, 4 ORDER BY ALL""",
     )
-    cells = with_days(_one_layer(cells, len(groups)), site.config.zone)
+    cells = with_days(_one_layer(cells, len(groups), is_test=is_test), site.config.zone)
     cells, plateaus = _at_full_load(connection, cells) if is_test else (cells.with_columns(full=True), [])
     found = []
     with_users = cells.filter(pl.col("load") > 0)["side"].n_unique() == len(groups)
     for name in names:
         if name in totals or name in wanted or not with_users:
             own = cells.select("side", "repetition", "host", "day", "slot", "load", "full", name).unnest(name)
-            own = own.filter(pl.col("weight") > 0).with_columns(
+            own = own.filter(pl.col("weight") > 0, pl.col("users").is_not_null()).with_columns(
                 counted=pl.col("counted") & pl.col("full").fill_null(False)
             )
             if name in totals:
@@ -94,32 +95,32 @@ def _at_full_load(
     return pl.concat(parts).with_columns(slot=0), plateaus
 
 
-def _cell_sql(name: str, metric: Metric) -> str:
-    """Users and total are taken over the same minutes."""
-    total = f'"{metric.name}"'
-    if name == metric.per_user:
-        both = f"FILTER ({total} + users IS NOT NULL)"
-        users, mean, weight = f"avg(users) {both}", f"avg({total}) {both}", f"count(*) {both}"
-    else:
-        each = f'coalesce("{metric.weight}", 1)' if metric.weight else "1"
-        users, weight = "1", f"sum({each}) FILTER ({total} IS NOT NULL)"
-        mean = f"sum({total} * {each}) / {weight}"
-    counted = f'count("{name}") * 2 >= count({total})'
+def _cell_sql(catalog: Catalog, name: str, total: str) -> str:
+    """A figure per user is `total` over `users`. Where there are too few for one, they still show the idle cost."""
+    seconds = f'"{weight_column(total)}"' if total in weighted(catalog) else "seconds"
+    users, mean, weight = "1", rollup_sql(catalog, total), f'sum({seconds}) FILTER ("{total}" IS NOT NULL)'
+    if name != total:
+        figured = f'sum({seconds}) FILTER ("{name}" IS NOT NULL)'
+        enough = f'sum("{weight_column(name)}") / {figured}'
+        users = f"coalesce({enough}, {rollup_sql(catalog, 'users')})"
+        mean, weight = (
+            f"coalesce({enough} * {rollup_sql(catalog, name)}, {mean})",
+            f"coalesce({figured}, {weight})",
+        )
     return f"""struct_pack(users := ({users})::DOUBLE, total := ({mean})::DOUBLE,
-        weight := ({weight})::DOUBLE, counted := {counted}) AS "{name}\""""
+        weight := ({weight})::DOUBLE / 60, counted := count("{name}") > 0) AS "{name}\""""
 
 
-def _one_layer(cells: pl.DataFrame, sides: int) -> pl.DataFrame:
-    """Hypervisors in place of their VMs if every group has some, so that no user counts twice."""
+def _one_layer(cells: pl.DataFrame, sides: int, *, is_test: bool) -> pl.DataFrame:
+    """The machines that users count on. A test is of its hypervisors, as published ones are, if each side has some."""
     is_hypervisor = pl.col("role").is_in(HYPERVISORS).fill_null(False)
+    layers = [pl.col("counts_users"), is_hypervisor, ~is_hypervisor]
     in_use = cells.filter(pl.col("load") > 0) if (cells["load"] > 0).any() else cells
-    hypervisors = in_use.filter(is_hypervisor)
-    if hypervisors["side"].n_unique() < sides:
-        return cells.filter(~is_hypervisor) if hypervisors.height else cells
-    hosted = cells.join(
-        hypervisors.select("side", parent_host="host"), on=["side", "parent_host"], how="semi"
-    )
-    return cells.join(hosted, on=["side", "host"], how="anti")
+    for layer in layers[is_test:] if (cells["load"] > 0).any() else layers[1:]:
+        if in_use.filter(layer)["side"].n_unique() == sides:
+            return cells.filter(layer)
+    # One side has only hypervisors and another only VMs, and their figures do not compare.
+    return cells.filter(~is_hypervisor) if in_use.filter(is_hypervisor).height else cells
 
 
 def _higher_is_better(site: Site, metric: str) -> bool | None:

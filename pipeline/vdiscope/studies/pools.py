@@ -42,31 +42,37 @@ def read_pools(connection: duckdb.DuckDBPyConnection, period: Period, zone: tzin
         if last := latest.fetchall()[0][0]:
             period = Period(last + HOUR - _DEFAULT_LENGTH, period.end)
     hours = connection.sql(
-        f"""SELECT time, host, role, coalesce(pool, regexp_replace(host, '\\d+', '*', 'g')) AS pool, parent_host,
-            users IS NOT NULL AND host NOT IN
-                (SELECT parent_host FROM host_hours WHERE users + length(parent_host) >= 0) AS counts_users,
-            presence, users, cpu_basis, cpu_mhz, cpu_pct_nominal, coalesce(cpu_cores, vcpus) AS cpus, mem_total_gb,
-            mem_balloon_gb + coalesce(mem_swapped_gb, 0) AS reclaimed_gb, vms, disconnected_sessions,
+        f"""SELECT time, host, role, pool, parent_host, presence, users, cpu_basis, cpu_mhz, cpu_pct_nominal,
+            counts_users AND users IS NOT NULL AND coalesce(role, '') NOT IN ('web', 'broker', 'pvs') AS counts_users,
+            coalesce(cpu_cores, vcpus) AS cpus, mem_total_gb, vms, disconnected_sessions,
+            mem_balloon_gb + coalesce(mem_swapped_gb, 0) AS reclaimed_gb,
             {", ".join(gauge.metric for gauge in GAUGES)}
-        FROM host_hours WHERE {period.sql()} ORDER BY time, host"""
+        FROM host_hours WHERE time >= last_hour($start) AND time < $end ORDER BY time, host""",
+        params=vars(period),
     ).pl()
+    loads = connection.sql(
+        "FROM users_between($start, $end, hourly := true) ORDER BY time", params=vars(period)
+    )
+    loads_of = with_days(loads.pl(), zone).partition_by("pool", as_dict=True, include_key=False)
     hours = with_days(hours, zone).with_columns(
-        pl.col("pool", "role").last().over("host"),
+        pl.col("role").last().over("host"),
         # Without a VM's size, what its hypervisor says that it consumes stands in.
         gb=pl.coalesce(present_size("mem_total_gb"), present_size("mem_used_gb")).over("host"),
-        counts_users=pl.col("counts_users").fill_null(False) & _USERS.is_not_null(),
+        present_users=_USERS * pl.col("presence"),
     )
     hypervisors = hours.filter(_IS_HYPERVISOR, ~pl.col("counts_users"))
-    carried = _carried(hours.drop_nulls("parent_host"))
-    hypervisors = hypervisors.join(carried, on=["host", "time"], how="left")
-    for (name,), own in sorted(hours.filter("counts_users").partition_by("pool", as_dict=True).items()):
-        if (own["users"] > 0).any():
-            yield _pool(name, own, hypervisors)
+    hypervisors = hypervisors.join(_carried(hours.drop_nulls("parent_host")), on=["host", "time"], how="left")
+    counted = hours.filter("counts_users")
+    # A pool that all its machines have left is no more.
+    present = set(counted.unique("host", keep="last")["pool"])
+    for (name,), own in sorted(counted.partition_by("pool", as_dict=True).items()):
+        if name in present and (own["users"] > 0).any():
+            yield _pool(name, _busy_hours(loads_of[name,]), own, hypervisors)
 
 
 def _carried(vms: pl.DataFrame) -> pl.DataFrame:
     """What all VMs on each hypervisor come to, and those among them that have users."""
-    desks = pl.col("counts_users").any().over("host")
+    desks = (pl.col("counts_users") & ((_USERS > 0).any() | (pl.col("role") == "desktop"))).any().over("host")
     return (
         vms.with_columns(desks=desks)
         .group_by("time", host="parent_host")
@@ -76,20 +82,15 @@ def _carried(vms: pl.DataFrame) -> pl.DataFrame:
             pools_vms=pl.col("desks").sum(),
             pools_gb=pl.col("gb").filter("desks").sum(),
             pools_mhz=pl.col("cpu_mhz").filter("desks").sum(),
-            pools_users=_USERS.sum(),
+            pools_users=pl.col("present_users").sum(),
         )
     )
 
 
-def _pool(name: str, hours: pl.DataFrame, hypervisors: pl.DataFrame) -> Pool:
-    roles = hours.unique("host").select(
-        desktop=(pl.col("role").eq_missing("desktop") | bool(hours["users"].to_numpy().max() <= 1)).mean(),
-        hypervisor=_IS_HYPERVISOR.mean(),
-    )
-    kind = next((kind for kind in ("hypervisor", "desktop") if roles[kind][0] > 0.5), "server")
-    # A desktop is powered off when empty, and its mean leaves that part of the hour out.
-    hours = hours.with_columns(present_users=_USERS * pl.col("presence") if kind == "desktop" else _USERS)
-    load = _busy_hours(hours.group_by("time", "day").agg(users=pl.col("present_users").sum()).sort("time"))
+def _pool(name: str, load: pl.DataFrame, hours: pl.DataFrame, hypervisors: pl.DataFrame) -> Pool:
+    roles = hours.filter(_USERS > 0).unique("host")["role"]
+    kinds = {"hypervisor": HYPERVISORS, "desktop": ("desktop",)}
+    kind = next((kind for kind, own in kinds.items() if 2 * roles.is_in(own).sum() > len(roles)), "server")
     hours = hours.join(load.select("time", "busy"), on="time")
     recent = last_busy_days(hours)
     members = _desktops(recent) if kind == "desktop" else set(recent["host"])

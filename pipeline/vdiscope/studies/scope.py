@@ -54,7 +54,7 @@ def machines(connection: duckdb.DuckDBPyConnection, period: Period) -> list[Mach
     found = records(
         connection,
         f"""SELECT host, arg_max(pool, time) AS pool, min(time) AS first, max(time) AS last
-        FROM (SELECT host, pool, time FROM host_minutes UNION ALL SELECT host, NULL, time FROM timings
+        FROM (SELECT host, pool, time FROM host_minutes UNION ALL SELECT host, pool, time FROM timings
               UNION ALL SELECT host, NULL, time FROM benchmarks)
         WHERE {period.sql()} GROUP BY host ORDER BY host""",
     )
@@ -64,14 +64,18 @@ def machines(connection: duckdb.DuckDBPyConnection, period: Period) -> list[Mach
     ]
 
 
-def is_named(host: str, patterns: str) -> bool:
+def hosts_named(connection: duckdb.DuckDBPyConnection, patterns: str) -> set[str]:
     """`patterns` are names or globs with commas between them, in any case, with or without a domain."""
-    return any(
-        fnmatchcase(host, full_name(pattern))
-        or fnmatchcase(host, short_name(pattern))
-        or short_name(host) == full_name(pattern)
-        for pattern in patterns.split(",")
-    )
+    known = connection.sql("SELECT DISTINCT host, name FROM machine_names").fetchall()
+    hosts: set[str] = set()
+    for pattern in map(full_name, patterns.split(",")):
+        hosts |= (
+            {host for host, _ in known if fnmatchcase(host, pattern)}
+            or {host for host, name in known if fnmatchcase(name, pattern)}
+            # The machine may never have been seen with its domain.
+            or {host for host, name in known if name == host and fnmatchcase(name, short_name(pattern))}
+        )
+    return hosts
 
 
 def in_pool(pool: str | None, wanted: str) -> bool:
@@ -79,13 +83,13 @@ def in_pool(pool: str | None, wanted: str) -> bool:
 
 
 def pool_named(connection: duckdb.DuckDBPyConnection, name: str) -> str:
-    pools = _names(connection, "SELECT pool FROM host_hours")
+    pools = _names(connection, "SELECT pool FROM machines")
     return _one("pool", name, [pool for pool in pools if in_pool(pool, name)], pools)
 
 
 def host_named(connection: duckdb.DuckDBPyConnection, name: str) -> str:
-    hosts = _names(connection, "SELECT host FROM host_hours UNION SELECT host FROM timings")
-    return _one("machine", name, [host for host in hosts if is_named(host, name)], hosts)
+    hosts = _names(connection, "SELECT host FROM machines")
+    return _one("machine", name, sorted(hosts_named(connection, name)), hosts)
 
 
 def _names(connection: duckdb.DuckDBPyConnection, sql: str) -> list[str]:
@@ -126,8 +130,10 @@ def _run(connection: duckdb.DuckDBPyConnection, name: str, extents: dict[str, Pe
     periods = {file["origin"]: Period(file["first_time"], file["last_time"] + MICROSECOND) for file in files}
     measured = records(
         connection,
-        "SELECT DISTINCT origin, host FROM samples WHERE origin IN $origins AND host IS NOT NULL"
-        " AND time >= $start AND time < $end AND measurement <> 'vdi_benchmark'",
+        """SELECT DISTINCT origin, machine_names.host FROM (
+            SELECT DISTINCT origin, host, tags FROM samples
+            WHERE origin IN $origins AND time >= $start AND time < $end AND measurement <> 'vdi_benchmark'
+        ) seen JOIN machine_names ON name = name_seen(seen.host, tags)""",
         {
             "origins": list(periods),
             "start": min(period.start for period in periods.values()),
@@ -137,9 +143,8 @@ def _run(connection: duckdb.DuckDBPyConnection, name: str, extents: dict[str, Pe
     repetitions = union(periods[row["origin"]].widened(timedelta(), _PAUSE) for row in measured)
     by_host = defaultdict(list)
     for row in measured:
-        host = full_name(row["host"]) if full_name(row["host"]) in extents else short_name(row["host"])
-        if host in extents:
-            by_host[host].append(periods[row["origin"]].aligned(MINUTE))
+        if row["host"] in extents:
+            by_host[row["host"]].append(periods[row["origin"]].aligned(MINUTE))
     spans = [
         Span(host, part, next(n for n, each in enumerate(repetitions, 1) if each.overlaps(whole)))
         for host, own in by_host.items()
