@@ -25,11 +25,9 @@ from .queries import (
     GOING_ON,
     HYPERVISOR,
     OVERLAPS_RANGE,
-    POOL,
     TOP,
-    figures,
+    USERS_BY_POOL,
     series,
-    users_by_pool,
 )
 
 _NOW = "It shows the present, whatever the time range."
@@ -39,20 +37,23 @@ _NONE = "None known. That is good news only while the newest data is minutes old
 _LATEST = f"""time BETWEEN now() - INTERVAL 1 HOUR AND now() + INTERVAL 1 MINUTE AND {FRESH}
     AND epoch(now() - time) / 60 <= {DATA_AGE_MINUTES} + 5"""
 _MACHINES_NOW = f"""(
-    SELECT host, arg_max(role, time) AS role, arg_max(parent_host, time) AS parent_host, arg_max(users, time) AS users
+    SELECT host, arg_max(role, time) AS role, arg_max(parent_host, time) AS parent_host, arg_max(users, time) AS users,
+        arg_max(counts_users, time) AS counts_users
     FROM host_minutes WHERE {_LATEST} GROUP BY host)"""
-_SATURATED = f"(SELECT host FROM findings WHERE kind = 'saturation' AND host IS NOT NULL AND {GOING_ON})"
+_SATURATED = f"""(
+    SELECT host FROM findings
+    WHERE kind = 'saturation' AND host IS NOT NULL AND user_name IS NULL AND process IS NULL AND {GOING_ON})"""
 _AFFECTED = f"host IN {_SATURATED} OR parent_host IN {_SATURATED}"
 
 # The machine at fault is a hypervisor if it has no finding of its own.
 _INCIDENTS = """(
-    SELECT *, CASE WHEN host IS NOT NULL AND own IS NULL THEN 'esxi' ELSE own_role END AS role
-    FROM incidents LEFT JOIN (
-        SELECT incident_id, host, true AS own, any_value(role) AS own_role FROM findings GROUP BY 1, 2
-    ) USING (incident_id, host))"""
+    SELECT * REPLACE (CASE WHEN host IS NOT NULL AND own IS NULL THEN 'esxi' ELSE role END AS role)
+    FROM incidents
+    LEFT JOIN (SELECT DISTINCT incident_id, host, true AS own FROM findings) USING (incident_id, host))"""
 _INCIDENT_COLUMNS = (
     SEVERITY,
     Column("Problem", "summary", width=440),
+    Column("Culprit", "culprit", width=360),
     *ANY_HOST,
     Column("Users", "users_affected", COUNT, decimals=0, width=70),
     time_column("Began", "started_at"),
@@ -61,11 +62,31 @@ _INCIDENT_COLUMNS = (
 
 def _users_now(chosen: str) -> str:
     """It is 0 only if no chosen machine that could have users lacks a count."""
-    return f"""SELECT CASE WHEN sum(users) > 0 OR NOT bool_or(unknown) THEN sum(users) END AS users FROM (
-    SELECT users_once(parent_host, if({chosen}, users, 0 * users)) AS users,
-        bool_or(({chosen}) AND m.users IS NULL AND coalesce(role, '') NOT IN ('web', 'broker', 'pvs')) IS true
-            AS unknown
-    FROM {_MACHINES_NOW} AS m GROUP BY coalesce(parent_host, host))"""
+    unknown = f"({chosen}) AND users IS NULL AND coalesce(role, '') NOT IN ('web', 'broker', 'pvs')"
+    return f"""SELECT CASE WHEN total > 0 OR unknown IS NOT true THEN total END AS users FROM (
+    SELECT sum(if({chosen}, users, 0 * users)) AS total, bool_or({unknown}) AS unknown
+    FROM {_MACHINES_NOW} WHERE counts_users)"""
+
+
+def causes(title: str, description: str, incidents: str) -> Panel:
+    """The candidates of the incidents that match a condition."""
+    return listing(
+        title,
+        description,
+        [
+            Column("Incident", "summary", width=360),
+            Column("Rank", "rank", COUNT, width=60),
+            Column("Candidate", "title", width=240),
+            Column("Machine", "host"),
+            USER,
+            Column("Program or phase", "coalesce(process, phase)"),
+            Column("Share", "share_pct", units.Percent, decimals=0, width=70),
+            Column("Evidence", "evidence", width=700),
+        ],
+        f"causes JOIN (SELECT incident_id, summary, started_at FROM incidents WHERE {incidents}) USING (incident_id)",
+        order="started_at DESC, incident_id, rank",
+        empty="None known",
+    )
 
 
 def data_age() -> Panel:
@@ -99,7 +120,7 @@ def fleet() -> Dashboard:
         ),
         listing(
             "What is wrong now",
-            f"Incidents that are going on. `Users` is the most since each began. {_NOW}",
+            f"Incidents that are going on. `Users` counts the different people since each began. {_NOW}",
             [*_INCIDENT_COLUMNS, Column("Next step", "advice", width=700)],
             f"{_INCIDENTS} WHERE {GOING_ON}",
             order="severity, users_affected DESC NULLS LAST, started_at",
@@ -136,10 +157,15 @@ GROUP BY user_name, host HAVING arg_max(state, time) = 'active'""",
             empty=_NONE,
             width=12,
         ),
+        causes(
+            "Causes and culprits now",
+            f"What each incident is put down to, and the candidates that were found weaker. {_NOW}",
+            GOING_ON,
+        ),
         graph(
             "Users by pool",
-            f"Active sessions in the {TOP} largest pools. Hypervisors are left out, as they carry the same users.",
-            series(users_by_pool(figures(f"NOT {HYPERVISOR}")), "avg(users)", {"pool": POOL}),
+            f"Active sessions in the {TOP} largest pools. Nobody counts twice.",
+            series(USERS_BY_POOL, "avg(users)", {"pool": "pool"}),
             unit=COUNT,
             name=["pool"],
         ),

@@ -1,9 +1,6 @@
 """The SQL that several panels share. Grafana expands `$__macros` and `${variables}`."""
 
-from datetime import timedelta
-
 from vdiscope.definitions.catalog import Metric
-from vdiscope.detect.rules import PACES
 from vdiscope.model.rollup import rollup_sql
 
 from .packaged import SITE
@@ -38,16 +35,7 @@ _BEHIND = (
 FRESH = f"coalesce({DATA_AGE_MINUTES} <= {_QUIET} AND {_BEHIND} <= {_QUIET}, false)"
 
 
-def _between_readings(table: str) -> str:
-    """The longest that a lasting finding goes without a reading, with time for the jobs to catch up."""
-    return f"INTERVAL {PACES[table].gap // timedelta(minutes=1) + 15} MINUTE"
-
-
-# An old import can end in the middle of an incident, which is then open for ever but not going on.
-GOING_ON = (
-    "ended_at IS NULL AND last_seen_at > now() - CASE WHEN kind = 'deviation' "
-    f"THEN {_between_readings('site_baselines')} ELSE {_between_readings('timings')} END"
-)
+GOING_ON = "going_on(ended_at, stale_at, now())"
 OVERLAPS_RANGE = f"started_at <= {TO} AND last_seen_at >= {FROM}"
 
 

@@ -1,12 +1,14 @@
 """One person's sessions, beside the machines that they ran on."""
 
+from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .board import board, variable
+from .fleet import causes
 from .machines import findings
 from .packaged import SITE
 from .panels import Column, Panel, graph, host_column, listing, metric_graph, time_column, unit_of
-from .queries import FROM, TO, series
+from .queries import FROM, OVERLAPS_RANGE, TO, TOP, series, start_of_last
 from .timings import longest_waits
 
 _USER = "user_name IN (${user:sqlstring})"
@@ -29,6 +31,18 @@ def _session_graph(title: str, metric: str, rule: str | None = None, width: int 
     )
 
 
+def _program_graph(title: str, figure: str, unit: str) -> Panel:
+    programs = f"process_minutes WHERE time >= {start_of_last(1)} AND time <= {TO} AND {_USER} AND process IS NOT NULL"
+    labels = {"host": "host", "process": "process"}
+    return graph(
+        title,
+        f"The {TOP} that go highest, in the last day of the range. It needs the agent's session helper.",
+        series(programs, f"sum({figure}) / count(DISTINCT time)", labels),
+        unit=unit,
+        name=list(labels),
+    )
+
+
 def user() -> Dashboard:
     panels = [
         listing(
@@ -45,11 +59,20 @@ def user() -> Dashboard:
             order='"Last seen" DESC',
             height=6,
         ),
+        causes(
+            "Incidents that affected them, or that they caused",
+            "What each is put down to, with its culprit, and the candidates that were found weaker.",
+            f"""{OVERLAPS_RANGE} AND incident_id IN (
+    SELECT incident_id FROM affected_people WHERE {_USER}
+    UNION SELECT incident_id FROM causes WHERE rank = 1 AND {_USER})""",
+        ),
         _session_graph("Input delay", "input_delay_ms", "input_delay", width=8),
         _session_graph("Round trip", "rtt_ms", "session_rtt", width=8),
         _session_graph("ICA latency", "ica_latency_ms", "ica_latency", width=8),
         _session_graph("Their CPU", "cpu_pct"),
         _session_graph("Their memory", "mem_gb"),
+        _program_graph("CPU of their programs", "cpu_pct", units.Percent),
+        _program_graph("Memory of their programs", "mem_gb", units.Gibibytes),
         metric_graph(
             "CPU of their hosts", "cpu_pct", "cpu_high", where=_THEIR_HOSTS, host_opens="session-host"
         ),

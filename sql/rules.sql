@@ -10,8 +10,8 @@ SELECT
     critical_level,  -- It is critical past this.
     clear_level,  -- It ends once readings are no longer past this.
     scale,  -- If set, the levels are multiples of this.
-    minutes,  -- How long readings must stay past a level.
-    readings,  -- How many in a row that takes at least.
+    minutes,  -- How many minutes past a level raise it, with at most half as many calm ones among them.
+    readings,  -- How many readings that takes at least.
     source,  -- Where the levels come from.
     advice,  -- What to do next.
 FROM stored.rules

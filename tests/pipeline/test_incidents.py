@@ -71,7 +71,7 @@ def test_findings_with_one_cause_are_one_incident_and_no_user_counts_twice(folde
             folder, f"SELECT {columns} FROM incidents WHERE kind = 'saturation' ORDER BY started_at"
         )
     ] == [
-        ("cpu_high", "busy", None, "critical", 4, 25, "CPU saturated on busy, with 2 machines affected"),
+        ("cpu_high", "busy", "busy", "critical", 4, 25, "CPU saturated on busy, with 2 machines affected"),
         ("disk_latency", None, "office", "critical", 3, 18, "Slow storage on 3 machines in office"),
         ("disk_latency", "a1", None, "warning", 1, 10, "Slow storage on a1 (0 C:)"),
     ]
@@ -82,7 +82,6 @@ def test_silence_spares_only_empty_machines_that_were_switched_off(folder):
         folder, "SELECT host, severity, started_at, ended_at FROM findings WHERE kind = 'silence' ORDER BY 1"
     ) == [
         {"host": "agentless", "severity": "critical", "started_at": at(20), "ended_at": None},
-        {"host": "idle", "severity": "warning", "started_at": at(80), "ended_at": None},
     ]
 
 
@@ -134,9 +133,14 @@ def launch(host, name, seconds):
         pytest.param([(0, "a1", "Ledger", 20), (25, "b1", "Ledger", 20)], [1, 1], id="two pools"),
         pytest.param([(0, "a1", "Ledger", 20), (75, "a1", "Ledger", 20)], [1, 1], id="too far apart"),
         pytest.param(
-            [(0, "a1", "Ledger", 20), (5, "a1", "Ledger", 4), (25, "a1", "Ledger", 20)],
+            [
+                (0, "a1", "Ledger", 20),
+                (5, "a1", "Ledger", 4),
+                (6, "a1", "Ledger", 4),
+                (45, "a1", "Ledger", 20),
+            ],
             [1, 1],
-            id="a quick one between",
+            id="quick ones between",
         ),
     ],
 )

@@ -36,7 +36,7 @@ def test_user_follows_the_vm_and_names_the_saturated_hypervisor(folder):
     assert (slow["parent_host"], slow["slow_minutes"], slow["input_delay_ms"]) == ("esx1", 20, 402)
     assert slow["neighbours_input_delay_ms"] == 404
     assert slow["likely_cause"] == "CPU saturated on its hypervisor esx1"
-    assert "covers 20 of 20 slow minutes" in slow["evidence"][0]
+    assert "covers 20 of the 20 minutes of slowness" in slow["evidence"][0]
     assert (calm["parent_host"], calm["slow_minutes"], calm["likely_cause"]) == ("esx2", 0, None)
 
 
@@ -144,11 +144,11 @@ def suspects(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "likely", "evidence"),
     [
-        ("brief", None, ["covers 15 of 60 slow minutes"]),
-        ("line", "This person's own connection or device", ["ica_latency_ms reached 400", "A busy program"]),
+        ("brief", None, ["covers 15 of the 60 minutes"]),
+        ("line", "This person's own connection or device", ["ica_latency_ms reached 400"]),
         ("cache", None, []),
         ("blip", None, ["ica_latency_ms reached 400"]),
-        ("spells", "CPU saturated on spells", ["and 30 with its other spells"] * 3),
+        ("spells", "CPU saturated on spells", ["covers 30 of the 30 minutes"]),
         ("logon", None, ["the longest taking 240 s, of which fslogix took 220 s"]),
     ],
 )

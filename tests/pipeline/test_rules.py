@@ -40,7 +40,7 @@ def lines_of(rule):
         for minute, value in enumerate(readings(script)):
             sent = [case.get("always", ""), "" if value == "-" else case["line"]]
             if host.endswith("-missing") and rule != "silence":
-                sent.append("w,host=$host,objectname=Memory Pages_Input_persec=0")
+                sent.append("w,host=$host,objectname=Terminal\\ Services Inactive_Sessions=0")
             for line in filter(None, "\n".join(sent).splitlines()):
                 yield f"{Template(line).substitute(host=host, x=value)} {nanos(at(minute))}"
 
@@ -87,7 +87,7 @@ def test_firing(found, evaluated, rule):
     # Every case ends, so the silence case also has the silence after its last line.
     (finding,) = findings[:-1] if rule == "silence" else findings
     finding["start"] = (finding["started_at"] - at()) / timedelta(minutes=1)
-    finding["end"] = (finding["ended_at"] - at()) / timedelta(minutes=1)
+    finding["end"] = (finding["last_seen_at"] - at()) / timedelta(minutes=1)
     expected = CASES[rule]["finding"]
     assert {key: finding[key] for key in expected} == close_to(expected)
     assert rule == "silence" or f"{rule}-firing" in evaluated

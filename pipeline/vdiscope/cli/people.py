@@ -1,7 +1,10 @@
-"""`vdiscope user` and `vdiscope explain`."""
+"""`vdiscope now`, `vdiscope user` and `vdiscope explain`."""
 
 from __future__ import annotations
 
+import logging
+from dataclasses import asdict, fields
+from datetime import tzinfo
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +16,10 @@ from vdiscope.periods import MINUTE, parse_period
 
 if TYPE_CHECKING:
     from vdiscope.diagnose.explain import Explanation
+    from vdiscope.diagnose.now import OpenIncident, Present
     from vdiscope.diagnose.person import Stay
+
+log = logging.getLogger(__name__)
 
 _MOST_COUNTERS = 24
 _SESSION_FIGURES = {
@@ -23,6 +29,35 @@ _SESSION_FIGURES = {
     "cpu_pct": "CPU, %",
     "mem_gb": "memory, GB",
 }
+
+
+def now(data: Data = None, output: Format = "table") -> None:
+    """Say what is wrong now, who is affected, and the culprits.
+
+    If the newest data is old, it says so, and shows what was wrong then.
+    """
+    from vdiscope.definitions.site import load_site
+    from vdiscope.diagnose.now import OpenIncident, present
+    from vdiscope.query.views import connect_to
+
+    folder = data_folder(data)
+    site = load_site(folder)
+    found, zone = present(connect_to(folder, site), site), site.config.zone
+    if output == "table":
+        print_wrapped(_state_of(found, zone))
+        for incident in found.incidents:
+            _print_incident(incident, zone)
+        if found.not_evaluated:
+            print()
+            print_wrapped(
+                f"{some_of(found.not_evaluated, 8)}. `vdiscope doctor` says why.",
+                "Not evaluated everywhere: ",
+            )
+        return
+    if not found.fresh:
+        log.warning(_state_of(found, zone))
+    rows = ([*asdict(each).values(), found.fresh] for each in found.incidents)
+    print_rows([*(each.name for each in fields(OpenIncident)), "data_is_fresh"], rows, output)
 
 
 def user(
@@ -44,9 +79,9 @@ def user(
     site = load_site(folder)
     stays = stays_of(connect_to(folder, site), site, name, parse_period(start, end))
     if output == "table":
-        print(f"{terminal_text(stays[0].figures['user_name'])} (times are UTC)")
+        print(f"{terminal_text(stays[0].figures['user_name'])} (times are {site.config.zone})")
         for stay in stays:
-            _print_stay(stay)
+            _print_stay(stay, site.config.zone)
     else:
         print_records([_stay_record(stay) for stay in stays], output)
 
@@ -78,19 +113,52 @@ def explain(
     )
 
 
+def _state_of(found: Present, zone: tzinfo) -> str:
+    if found.newest_data is None:
+        return "There is no data, so nothing is known."
+    newest, incidents = (
+        f"{found.newest_data.astimezone(zone):%Y-%m-%d %H:%M %Z}",
+        counted(len(found.incidents), "incident"),
+    )
+    if found.fresh:
+        return f"{incidents} going on. {counted(found.machines, 'machine')} reported up to {newest}."
+    return f"The newest data is from {newest}, so nothing is known about now. At that time: {incidents}."
+
+
+def _print_incident(incident: OpenIncident, zone: tzinfo) -> None:
+    print()
+    print_wrapped(incident.summary, f"{incident.severity.upper():<10}")
+    people = counted(incident.users_affected, "user") if incident.users_affected else None
+    lines = {
+        "Since": f"{incident.started_at.astimezone(zone):%Y-%m-%d %H:%M} (incident {incident.incident_id})",
+        "Culprit": incident.culprit,
+        "Follows": incident.change,
+        "Affected": ": ".join(filter(None, (people, some_of(incident.people, 8)))),
+        "Evidence": incident.evidence,
+        "Next": incident.advice,
+    }
+    for label, text in lines.items():
+        if text:
+            print_wrapped(text, f"  {label + ':':<10}")
+
+
 def _stay_record(stay: Stay) -> dict[str, object]:
+    likely = next((cause for cause in stay.causes if cause.likely), None)
     return stay.figures | {
         "verdict": stay.verdict,
-        "likely_cause": next((cause.summary for cause in stay.causes if cause.likely), None),
+        "likely_cause": likely and likely.summary,
+        "culprit": likely and likely.culprit,
+        "incident_id": likely and likely.incident_id,
         "evidence": [f"{cause.summary}: {cause.evidence}" for cause in stay.causes],
         "not_evaluated": stay.not_evaluated,
     }
 
 
-def _print_stay(stay: Stay) -> None:
+def _print_stay(stay: Stay, zone: tzinfo) -> None:
     figures = stay.figures
     place = figures["host"] + (f" on {figures['parent_host']}" if figures["parent_host"] else "")
-    print(f"\n{figures['started_at']:%Y-%m-%d %H:%M} to {figures['ended_at']:%Y-%m-%d %H:%M}", end=": ")
+    start, end = (figures[name].astimezone(zone) for name in ("started_at", "ended_at"))
+    print(f"\n{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}", end=": ")
     print(terminal_text(f"session {figures['session_id']} of {place}"))
     print(f"{stay.verdict[0].upper()}{stay.verdict[1:]}.")
     rows = [
@@ -103,7 +171,8 @@ def _print_stay(stay: Stay) -> None:
         print_rows([f"95th percentile of {minutes}", "this person", "median neighbour"], rows, "table")
     for index, cause in enumerate(stay.causes):
         lead = "Likely cause: " if cause.likely and not index else "Also seen: "
-        print_wrapped(f"{cause.summary}. {cause.evidence}.", lead)
+        culprit = f" The culprit is {cause.culprit}." if cause.culprit else ""
+        print_wrapped(f"{cause.summary}.{culprit} {cause.evidence}.", lead)
     if not any(cause.likely for cause in stay.causes) and not stay.verdict.startswith("not slow"):
         print("No likely cause shows in the counters of the machine or its hypervisor.")
         if stay.not_evaluated:
@@ -147,5 +216,6 @@ def _figure(value: float | None, unit: str) -> str:
 
 
 def register(app: typer.Typer, export: typer.Typer) -> None:
+    app.command()(now)
     app.command()(user)
     app.command()(explain)

@@ -46,6 +46,8 @@ class Site:
         return [self.baselines[name] for name in (self.inventory.machine(host).baseline or "").split()]
 
     def unit_of(self, rule: Rule) -> str:
+        if rule.unit:
+            return rule.unit
         if rule.table == "site_baselines":
             return f"{self.catalog.figures[rule.metric].unit} a user"
         metric = self.catalog.figures.get(rule.metric)

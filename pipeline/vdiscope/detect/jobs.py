@@ -1,24 +1,32 @@
 """The tables of findings and incidents, and the job that makes each."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 import polars as pl
 
 from vdiscope.definitions.site import Site
-from vdiscope.detect import rules, silence, site_baselines
-from vdiscope.detect.findings import findings
-from vdiscope.detect.incidents import FINDING_KEY, group_findings, start_of_lasting
-from vdiscope.detect.rule_inputs import check_rules, read_inputs, readings_for
-from vdiscope.periods import ALL_TIME, DAY, HOUR, MINUTE, Period, cutoff, floor, now
+from vdiscope.detect import culprits, silence, site_baselines, windows
+from vdiscope.detect.findings import with_finding_start
+from vdiscope.detect.people import people_on_machines
+from vdiscope.detect.regrouping import regroup, start_of_lasting
+from vdiscope.detect.rule_inputs import SOURCES, Request, check_rules, readings_for
+from vdiscope.detect.rules import finding_parts
+from vdiscope.periods import DAY, HOUR, MINUTE, Period, floor
 from vdiscope.store import derived
 from vdiscope.store.declaration import NO_TIME, Job, Output, Reach, TablesByName, Work, columns
-from vdiscope.store.table import Table
 
-# Longer than any rule's reach, and than a silence.
-_FINDINGS_LOOK_BACK = timedelta(days=32)
-_REFERENCE = site_baselines.REFERENCE + DAY
-_SUBJECT = "rule kind resource title severity host instance role pool parent_host"
+# A day of the site's calendar may begin a day before that of UTC.
+_REFERENCE = site_baselines.REFERENCE + 2 * DAY
+_NAME = "rule host pool instance user_name"
+_SUBJECT = f"{_NAME} kind resource title severity role parent_host process detail rule_table"
+_TIMES = "time last_seen_at found_at critical_found_at critical_since critical_until open_until"
+_SIZES = "peak typical threshold expected depth users_affected"
+_CULPRIT_NAMES = "culprit_host culprit_user_name culprit_process culprit_phase"
+_CULPRIT_SIZES = "culprit_share culprit_load culprit_usual"
+# Far enough back to see whether a finding on minutes or timings had begun, and ahead to the end of its first hour.
+_AROUND_A_START = 3 * HOUR
+_VERSION = 2
 
 
 def _with_its_reference(tables: TablesByName, edge: datetime) -> datetime:
@@ -31,20 +39,24 @@ def _with_its_incident(tables: TablesByName, edge: datetime) -> datetime:
 
 _POOL_HOURS = Output(
     "pool_hours",
-    columns(times="time", texts="pool role metric", counts="hosts", numbers="users users_per_host per_host"),
+    columns(
+        times="time", texts="pool role metric name", counts="hosts", numbers="users users_per_host per_host"
+    ),
     _with_its_reference,
 )
 _SITE_BASELINES = Output(
     "site_baselines",
-    columns(times="time", texts="pool role metric", counts="reference_hours", numbers="users value expected"),
+    columns(
+        times="time", texts="pool role metric name", counts="reference_hours", numbers="users value expected"
+    ),
     _with_its_reference,
 )
-# Where a live feed from a machine stops or resumes.
+# Where a feed from a machine stops or resumes.
 _CONTACTS = Output(
     "contacts",
     columns(
         times="time",
-        texts="host feed role pool parent_host",
+        texts="host feed origin role pool parent_host",
         numbers="users threshold",
         flags="stops harmless",
     ),
@@ -54,38 +66,66 @@ _CONTACTS = Output(
 _FINDING_PARTS = Output(
     "finding_parts",
     columns(
-        times="time last_seen_at found_at critical_since critical_until",
-        texts=f"{_SUBJECT} rule_table",
-        numbers="peak threshold expected users_affected",
-        counts="sign",
-        flags="cleared",
+        times=_TIMES,
+        texts=_SUBJECT,
+        numbers=_SIZES,
+        counts="sign readings",
+        flags="cleared short_capture felt",
     ),
     _with_its_incident,
 )
-_FINDINGS = Output(
-    "findings",
-    columns(
-        times="time ended_at last_seen_at incident_until found_at critical_since",
-        texts=f"{_SUBJECT} incident_id",
-        numbers="peak threshold users_affected",
-    ),
+# Who was affected by each part, and by each silence.
+_FINDING_PEOPLE = Output(
+    "finding_people",
+    columns(times="time", texts=f"{_NAME} rule_table person session_host"),
+    _with_its_incident,
 )
-_INCIDENTS = Output(
-    "incidents",
-    columns(
-        times="time ended_at last_seen_at incident_until critical_since critical_until",
-        texts="incident_id rule kind resource severity latest_severity host pool summary",
-        numbers="users_affected",
-        counts="hosts findings",
-    ),
+_CULPRITS = Output(
+    "culprits",
+    columns(times="time", texts=f"{_NAME} {_CULPRIT_NAMES}", numbers=_CULPRIT_SIZES),
+    _with_its_incident,
 )
+# The rows of these four are kept for as long as their incident is.
+GROUPED = [
+    Output(
+        "findings",
+        columns(
+            times=f"{_TIMES} ended_at stale_at incident_until",
+            texts=f"{_SUBJECT} incident_id {_CULPRIT_NAMES}",
+            numbers=f"{_SIZES} {_CULPRIT_SIZES}",
+            flags="cleared short_capture felt",
+        ),
+    ),
+    Output(
+        "causes",
+        columns(
+            times="time incident_until",
+            texts="incident_id rule title host user_name process phase evidence",
+            counts="rank",
+            numbers="share score",
+        ),
+    ),
+    Output("affected_people", columns(times="time incident_until", texts="incident_id user_name host")),
+    Output(
+        "incidents",
+        columns(
+            times="time ended_at last_seen_at stale_at incident_until critical_since critical_until",
+            texts="incident_id rule title kind resource severity latest_severity host pool role summary culprit advice",
+            numbers="users_affected",
+            counts="hosts findings",
+            flags="cause_known",
+        ),
+    ),
+]
 
 
 def detect_jobs(site: Site) -> list[Job]:
-    margin = _margin(site)
+    job, margin, here = partial(Job, version=_VERSION), silence.margin(site.silence), Reach()
+    # Use is read from `USUAL` before a finding's start to the end of its first hour.
+    use = Reach(culprits.ONSET, culprits.USUAL)
     return [
-        Job("pool_hours", _pool_hours, [_POOL_HOURS], {"host_hours": Reach()}, HOUR),
-        Job(
+        job("pool_hours", _pool_hours, [_POOL_HOURS], {"host_hours": here, "timings": here}, HOUR),
+        job(
             "site_baselines",
             _site_baselines,
             [_SITE_BASELINES],
@@ -93,21 +133,46 @@ def detect_jobs(site: Site) -> list[Job]:
             HOUR,
         ),
         *(
-            Job(
+            job(
                 f"rules on {table}",
                 partial(_apply_rules, table),
-                [_FINDING_PARTS],
-                {table: _reach(site, table)},
+                [_FINDING_PARTS, _FINDING_PEOPLE] if table == "timings" else [_FINDING_PARTS],
+                dict.fromkeys(
+                    [table, "host_minutes"] if source.has_context else [table], _reach(site, table)
+                ),
                 HOUR,
             )
-            for table in rules.PACES
+            for table, source in SOURCES.items()
         ),
-        Job("contacts", _contacts, [_CONTACTS], {"host_minutes": Reach(margin, margin)}),
-        Job(
+        job(
+            "contacts",
+            _contacts,
+            [_CONTACTS],
+            dict.fromkeys(["host_minutes", "timings"], Reach(margin, margin)),
+        ),
+        job(
+            "finding_people",
+            _people,
+            [_FINDING_PEOPLE],
+            dict.fromkeys(["user_minutes", "host_minutes", "finding_parts", "contacts"], here),
+            HOUR,
+        ),
+        job(
+            "culprits",
+            _culprits,
+            [_CULPRITS],
+            {
+                **dict.fromkeys(["host_minutes", "user_minutes", "process_minutes"], use),
+                "timings": Reach(culprits.ONSET, culprits.USUAL_LOGONS),
+                "finding_parts": Reach(_AROUND_A_START, _AROUND_A_START),
+            },
+            HOUR,
+        ),
+        job(
             "incidents",
-            _incidents,
-            [_FINDINGS, _INCIDENTS],
-            {"finding_parts": Reach(), "contacts": Reach()},
+            regroup,
+            GROUPED,
+            dict.fromkeys(["finding_parts", "contacts", "finding_people", "culprits"], here),
             by_day=False,
             on_silence=True,
         ),
@@ -115,92 +180,92 @@ def detect_jobs(site: Site) -> list[Job]:
 
 
 def check_rules_of(tables: TablesByName, site: Site) -> None:
-    check_rules(tables, site, Period(ALL_TIME.start, ALL_TIME.start))
+    check_rules(tables, site)
 
 
 def _pool_hours(work: Work) -> None:
-    work.replace("pool_hours", site_baselines.pool_hours(work.read("host_hours")))
+    costs, waits = (
+        site_baselines.pool_hours(work.read("host_hours")),
+        site_baselines.pool_waits(work.read("timings")),
+    )
+    work.replace("pool_hours", pl.concat([costs, waits], how="diagonal_relaxed"))
 
 
 def _site_baselines(work: Work) -> None:
     pools = work.read("pool_hours", work.period.widened(_REFERENCE, NO_TIME))
-    work.replace("site_baselines", site_baselines.site_baselines(pools, work.period))
+    work.replace("site_baselines", site_baselines.site_baselines(pools, work.period, work.site.config.zone))
 
 
 def _reach(site: Site, table: str) -> Reach:
     """A verdict that looks back is changed by an earlier reading, and so the other way round."""
-    chosen = [rules.reach(rule) for rule in site.rules.values() if rule.table == table]
+    chosen = [
+        windows.reach(rule, SOURCES[table].cadence) for rule in site.rules.values() if rule.table == table
+    ]
     back, ahead = (max([NO_TIME, *(each[side] for each in chosen)]) for side in (0, 1))
     return Reach(before=ahead, after=back)
 
 
 def _apply_rules(table: str, work: Work) -> None:
     chosen = [rule for rule in work.site.rules.values() if rule.table == table]
-    reach, shape, parts = work.job.inputs[table], work.tables["finding_parts"].columns, []
+    source, reach, found = SOURCES[table], work.job.inputs[table], []
     read = work.period.widened(reach.after, reach.before)
-    # The other tables are small, and have rules that judge a pool.
-    for machines in work.shares(table, read) if table.endswith("_minutes") else [True]:
-        inputs = read_inputs(table, chosen, work.tables, work.site, read, machines)
-        parts += [
-            derived.conformed(rules.finding_parts(rule, readings_for(rule, inputs)), shape)
-            for rule in (chosen if inputs.height else [])
-        ]
-    rows = pl.concat(parts) if parts else pl.DataFrame()
-    work.replace("finding_parts", rows, only=pl.col("rule_table") == table)
+    if chosen and work.tables[table].files_in(read):
+        for machines in work.shares(table, read) if source.by_machine else [True]:
+            inputs = source.read(Request(chosen, work.tables, work.site, read, machines))
+            found += [
+                finding_parts(rule, source.cadence, readings_for(rule, inputs))
+                for rule in chosen
+                if inputs.height
+            ]
+    own = pl.col("rule_table") == table
+    _replace(work, "finding_parts", [each.parts for each in found], own)
+    if _FINDING_PEOPLE in work.job.outputs:
+        _replace(work, "finding_people", [each.people for each in found], own)
 
 
-def _margin(site: Site) -> timedelta:
-    return silence.allowed_gap(site.silence) + 5 * MINUTE
+def _replace(work: Work, table: str, frames: list[pl.DataFrame], only: pl.Expr) -> None:
+    shaped = [derived.conformed(frame, work.tables[table].columns) for frame in frames if frame.height]
+    work.replace(table, pl.concat(shaped) if shaped else pl.DataFrame(), only=only)
 
 
 def _contacts(work: Work) -> None:
-    margin = _margin(work.site)
-    minutes = work.read("host_minutes", work.period.widened(margin, margin), silence.CONTACT_COLUMNS)
-    work.replace("contacts", silence.contacts(minutes, work.site.silence))
+    margin = silence.margin(work.site.silence)
+    period = work.period.widened(margin, margin)
+    minutes = work.read("host_minutes", period, silence.CONTACT_COLUMNS)
+    probes = work.read("timings", period, where=silence.LIVE_PROBE)
+    work.replace("contacts", silence.feed_edges(minutes, probes, work.site.silence))
 
 
-def _incidents(work: Work) -> None:
-    """Regroups the incidents that reach into recent time. Older ones cannot have changed."""
-    tables, marks, silent_until = work.tables, work.watermarks, work.silent_until
-    is_live = pl.col("live_agent") | pl.col("live_vsphere")
-    newest_live = _newest(tables["host_minutes"], is_live) if tables["contacts"].files() else None
-    newest = max(
-        filter(None, (_newest(tables["host_minutes"]), _newest(tables["timings"]), silent_until)),
-        default=None,
+def _people(work: Work) -> None:
+    """Those who waited for a timing are known from its rule. A deviation, or a process as such, slows nobody."""
+    others = pl.col("rule_table") != "timings"
+    slows = (
+        (pl.col("kind") == "saturation")
+        & pl.col("process").is_null()
+        & (pl.col("rule_table") != "host_hours")
     )
-    # What the newest data was when findings were last judged as lasting or ended counts too.
-    starts = (work.period.start, newest_live, newest, marks.get("newest_live"), marks.get("newest"))
-    expired = cutoff(work.site.config.retention.derived_days)
-    cut = max(min(filter(None, starts)) - _FINDINGS_LOOK_BACK, expired)
-    reaches = pl.col("incident_until") >= cut
-    period = Period(start_of_lasting(tables["incidents"], cut), ALL_TIME.end)
-    parts = work.read("finding_parts", period)
-    if newest_live:
-        edges = work.read("contacts", period.widened(MINUTE, NO_TIME))
-        silent = silence.silences(edges, work.site.silence, silent_until or newest_live)
-        parts = pl.concat([parts, derived.conformed(silent, tables["finding_parts"].columns)])
-    # Of those that ended before `cut`, the others are settled, and `period` may have cut off their start.
-    members = work.read("findings", Period(period.start, cut), FINDING_KEY, where=reaches)
-    found = findings(parts, newest or now())
-    recent = pl.col("last_seen_at") >= cut
-    earlier = found.filter(~recent).join(members, on=FINDING_KEY, how="semi", nulls_equal=True)
-    grouped = group_findings(pl.concat([earlier, found.filter(recent)]), work.site.rules)
-    # Incidents go last, since they say where the next run has to start reading.
-    for name, rows in zip(("findings", "incidents"), grouped, strict=True):
-        work.replace(
-            name, derived.conformed(rows, tables[name].columns).filter(reaches), period, only=reaches
+    silent = silence.last_minutes(work.read("contacts"))
+    parts, found = pl.concat([work.read("finding_parts", where=others & slows), silent], how="diagonal"), []
+    if parts.height:
+        hosts = parts["host"].unique().implode()
+        vms = work.read(
+            "host_minutes", names=["time", "host", "parent_host"], where=pl.col("parent_host").is_in(hosts)
         )
-    if newest:
-        marks["newest"] = newest
-    if newest_live and newest_live != marks.get("newest_live"):
-        marks["newest_live"], marks["newest_live_seen_at"] = newest_live, now()
+        chosen = pl.col("host").is_in(hosts) | pl.col("host").is_in(vms["host"].unique().implode())
+        sessions = work.read("user_minutes", names=["time", "host", "user_name", "state"], where=chosen)
+        found.append(people_on_machines(parts, sessions, vms))
+    _replace(work, "finding_people", found, others)
 
 
-def _newest(table: Table, where: pl.Expr | bool = True) -> datetime | None:
-    """The end of the last minute with a row. An agent whose clock is ahead does not move it past the present."""
-    past = Period(ALL_TIME.start, now() + MINUTE)
-    for file in reversed(table.files_in(past)):
-        times = derived.read(table, file.period.within([past])[0], ["time"], where=where)["time"]
-        if isinstance(last := times.max(), datetime):
-            return floor(last, MINUTE) + MINUTE
-    return None
+def _culprits(work: Work) -> None:
+    def read(table: str, period: Period, names: list[str], where: pl.Expr) -> pl.DataFrame:
+        return work.read(table, period, names, where=where)
+
+    hourly = pl.col("rule_table").is_in(["site_baselines", "host_hours"])
+    parts = work.read("finding_parts", work.period.widened(_AROUND_A_START, _AROUND_A_START), where=~hourly)
+    begun = (
+        with_finding_start(parts)
+        .with_columns(pl.col("last_seen_at").max().over("finding"))
+        .filter(pl.col("time") == pl.col("started_at"), derived.during(work.period))
+    )
+    work.replace("culprits", culprits.culprits(begun, work.site.rules, read))

@@ -1,9 +1,4 @@
-"""Applies a rule to readings.
-
-A finding starts with a run of readings past the raise level that lasts the rule's duration. It holds while
-readings stay past the clear level, but for a bounded time after the last such run. So whether a reading is part
-of a finding depends only on readings within `reach` of it, and any period can be recomputed alone.
-"""
+"""Applies a rule to readings, and gives each finding in parts of an hour."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,64 +7,73 @@ from datetime import timedelta
 import polars as pl
 
 from vdiscope.definitions.rules import Rule
+from vdiscope.detect.windows import Cadence, Readings, evaluate
 from vdiscope.model.expressions import HOUR_OF, checked, number
-from vdiscope.model.formulas import MAX_GAP
-from vdiscope.periods import HOUR, MINUTE
+from vdiscope.store.derived import TIME
+
+# Critical readings up to this far apart are one stretch, and so long after the last one an incident still is critical.
+CRITICAL_GAP = timedelta(minutes=30)
+# What tells one finding from another, beside its start.
+FINDING_NAME = ("rule", "host", "pool", "instance", "user_name")
+FINDING_KEY = ("time", *FINDING_NAME)
+SUBJECT = pl.struct(pl.coalesce("host", "pool"), "instance", "user_name")
+_MICROS_IN_A_MINUTE = 60_000_000
+_MOST_DEPTH = 2.0
+_EXPRESSIONS = ("only", "when", "scale")
 
 
 @dataclass(frozen=True)
-class Pace:
-    step: timedelta
-    # Readings further apart than this are not in a row.
-    gap: timedelta
-
-    @property
-    def hold(self) -> timedelta:
-        return 2 * self.gap
-
-
-PACES: Mapping[str, Pace] = {
-    "host_minutes": Pace(MINUTE, MAX_GAP),
-    "instance_minutes": Pace(MINUTE, MAX_GAP),
-    "timings": Pace(timedelta(seconds=1), timedelta(minutes=30)),
-    # Only busy hours are judged, and a long weekend may lie between two.
-    "site_baselines": Pace(HOUR, timedelta(hours=72)),
-}
-# Critical readings up to this far apart are one spell, and so long after the last one an incident still is critical.
-SPELL_GAP = timedelta(minutes=30)
-_MACHINES_THAT_SHOW_A_POOL = 3
-SUBJECT = pl.struct(pl.coalesce("host", "pool"), "instance")
-
-
-def reach(rule: Rule) -> tuple[timedelta, timedelta]:
-    """How far before and after a reading lie the readings that its verdict depends on."""
-    pace = PACES[rule.table]
-    run = max(rule.minutes * MINUTE + pace.gap, rule.readings * pace.gap)
-    return run + pace.hold, run + pace.gap
+class Parts:
+    parts: pl.DataFrame
+    # Each part's key, with a `person` who had one of its bad readings, and the `session_host` that they were on.
+    people: pl.DataFrame
 
 
 def inputs_of(rule: Rule) -> set[str]:
-    expressions = filter(None, (rule.only, rule.when, rule.scale))
-    return {rule.metric}.union(*(pl.sql_expr(sql).meta.root_names() for sql in expressions))
+    names = {rule.metric}
+    for key in _EXPRESSIONS:
+        try:
+            names.update(pl.sql_expr(getattr(rule, key) or "1").meta.root_names())
+        except pl.exceptions.PolarsError as error:
+            raise rule.place.at(key).error(str(error).splitlines()[0]) from None
+    return names
 
 
-def check_rule(rule: Rule, metrics: set[str], schema: Mapping[str, pl.DataType]) -> None:
-    if rule.metric not in metrics:
-        raise rule.place.at("metric").error(f'{rule.table} has no metric "{rule.metric}"')
-    for key in ("only", "when", "scale"):
+def check_expressions(rule: Rule, schema: Mapping[str, pl.DataType]) -> None:
+    for key in _EXPRESSIONS:
         if sql := getattr(rule, key):
             checked(sql, schema, rule.place.at(key), test=key != "scale")
 
 
-def finding_parts(rule: Rule, readings: pl.LazyFrame) -> pl.DataFrame:
-    """`readings` has time, machine, host, instance, role, pool, parent_host, users, user_name and value."""
+def finding_parts(rule: Rule, cadence: Cadence, readings: pl.LazyFrame) -> Parts:
+    """`readings` has time, value and `rule_inputs.LABELS`."""
     try:
-        return _finding_parts(rule, readings)
+        rows = _of_suspects(rule, readings)
     except pl.exceptions.PolarsError as error:
         raise rule.place.error(f"the rule fails on the data: {str(error).splitlines()[0]}") from None
+    if rows.is_empty():
+        return Parts(pl.DataFrame(), pl.DataFrame())
+    arrays = rows.select(
+        pl.col("subject").rle_id().cast(pl.Int64),
+        pl.col("time").dt.epoch("us") / _MICROS_IN_A_MINUTE,
+        "level",
+        pl.col("machine").rank("dense").fill_null(0).cast(pl.Int64),
+        pl.col("capture").fill_null(float("inf")),
+    )
+    verdicts = evaluate(rule, cadence, Readings(*(column.to_numpy() for column in arrays)))
+    active = rows[verdicts.rows].hstack(pl.DataFrame(vars(verdicts)))
+    parts = labelled(_by_hour(rule, cadence, active.lazy()), rule).collect()
+    people = (
+        parts.select(*FINDING_KEY, "rule_table", "person")
+        .explode("person")
+        .unnest("person")
+        .drop_nulls("person")
+    )
+    return Parts(parts.drop("person"), people)
 
 
-def _finding_parts(rule: Rule, readings: pl.LazyFrame) -> pl.DataFrame:
+def _of_suspects(rule: Rule, readings: pl.LazyFrame) -> pl.DataFrame:
+    """The readings of each subject that ever passes the raise level, with their `level`, in order."""
     judged = pl.sql_expr(rule.when).fill_null(False) if rule.when else pl.lit(True)
     readings = (
         readings.filter(~pl.col("role").is_in(rule.not_on).fill_null(False))
@@ -78,72 +82,60 @@ def _finding_parts(rule: Rule, readings: pl.LazyFrame) -> pl.DataFrame:
         .filter(pl.col("scale") > 0)
         .with_columns(level=pl.when(judged).then(pl.col("value") / pl.col("scale") * rule.sign))
     )
-
-    def past(level: float) -> pl.Expr:
-        return (pl.col("level") > level * rule.sign).fill_null(False)
-
-    if readings.filter(past(rule.raise_level)).select("time").head(1).collect().is_empty():
+    if rule.timing_kind:
+        # The expressions may name who waited, but a finding is of all who did.
+        readings = readings.with_columns(user_name=pl.lit(None, pl.String))
+    past = (pl.col("level") > rule.raise_level * rule.sign).fill_null(False)
+    if readings.filter(past).select("time").head(1).collect().is_empty():
         return pl.DataFrame()
-    pace, time = PACES[rule.table], pl.col("time")
-    rows = (
-        readings.with_columns(subject=SUBJECT.hash())
-        .filter(past(rule.raise_level).any().over("subject"))
-        .sort("subject", "time", "value")
-        .with_columns(
-            apart=((pl.col("subject").shift() != pl.col("subject")) | (time.diff() > pace.gap)).fill_null(
-                True
-            )
-        )
+    return (
+        readings.with_columns(subject=SUBJECT.hash(), past=past)
+        .filter(pl.col("past").any().over("subject"))
+        .sort("subject", "time", "value", "machine")
+        .collect()
     )
 
-    def runs(flag: pl.Expr) -> pl.Expr:
-        return (pl.col("apart") | flag.ne_missing(flag.shift())).cum_sum()
 
-    # True from the reading with which a run has lasted long enough.
-    enough = (time - time.min() + MINUTE >= rule.minutes * MINUTE) & (time.cum_count() >= rule.readings)
-    if rule.by_pool:
-        enough &= pl.col("machine").is_first_distinct().cum_sum() >= _MACHINES_THAT_SHOW_A_POOL
-
-    def within_runs(level: float | None, test: pl.Expr) -> pl.Expr:
-        return pl.lit(False) if level is None else past(level) & test.over(runs(past(level)))
-
-    active, worst, critical = pl.col("active"), pl.col("level").arg_max(), time.filter("critical")
-    raised_at = pl.when("raised").then(time).forward_fill().over(runs(past(rule.clear_level)))
-    parts = (
-        rows.with_columns(
-            found=within_runs(rule.raise_level, enough),
-            raised=within_runs(rule.raise_level, enough.any()),
-            critical=within_runs(rule.critical_level, enough.any()),
-        )
-        .with_columns(active=(time - raised_at <= pace.hold).fill_null(False))
-        .with_columns(run=runs(active), cleared=(~pl.col("apart") & ~active).shift(-1).fill_null(False))
-        .filter(active)
-        .group_by("run", HOUR_OF.alias("hour"))
+def _by_hour(rule: Rule, cadence: Cadence, active: pl.LazyFrame) -> pl.LazyFrame:
+    time, level, step = pl.col("time"), pl.col("level"), cadence.step
+    worst, typical, critical = level.arg_max(), level.arg_sort().get(pl.len() // 2), time.filter("critical")
+    calm_until = (pl.col("calm_until").last() * 60_000).round().cast(pl.Int64) * 1000
+    limit = pl.when("critical").then(rule.critical_level).otherwise(rule.raise_level)
+    return (
+        active.group_by("finding", HOUR_OF.alias("hour"))
         .agg(
             time.min(),
-            pl.col("host", "instance", "cleared").last(),
+            pl.col("host", "instance", "user_name", "process", "detail", "cleared").last(),
             pl.col("role", "pool", "parent_host").drop_nulls().first(),
             pl.col("critical").any(),
             pl.col("scale").get(worst),
-            last_seen_at=time.max() + pace.step,
-            found_at=time.filter("found").min() + pace.step,
-            critical_since=critical.filter((critical.diff() > SPELL_GAP + pace.step).fill_null(True)).max(),
-            critical_until=critical.max() + pace.step,
+            pl.struct("person", session_host="machine").unique(),
+            level.get(typical),
+            last_seen_at=time.max() + step,
+            open_until=calm_until.cast(TIME) + cadence.gap,
+            found_at=time.filter("found").min() + step,
+            critical_found_at=time.filter("critical_found").min() + step,
+            critical_since=critical.filter((critical.diff() > CRITICAL_GAP + step).fill_null(True)).max(),
+            critical_until=critical.max() + step,
+            short_capture=pl.col("short_capture").filter("found").min(),
+            readings=pl.len(),
             peak=pl.col("value").get(worst),
-            users_affected=pl.coalesce(
-                pl.col("users").max(), pl.col("user_name").drop_nulls().n_unique().replace(0, None)
-            ),
+            typical=pl.col("value").get(typical),
+            expected=pl.col("scale").get(typical) if rule.scale else pl.lit(None, pl.Float64),
+            users_affected=pl.col("users").max(),
         )
+        .with_columns(threshold=pl.col("scale") * limit, depth=depth(rule, level))
     )
-    return (
-        labelled(parts, rule)
-        .with_columns(
-            threshold=pl.col("scale")
-            * pl.when("critical").then(rule.critical_level).otherwise(rule.raise_level),
-            expected=pl.col("scale") if rule.scale else None,
-        )
-        .collect()
-    )
+
+
+def depth(rule: Rule, level: pl.Expr) -> pl.Expr:
+    """How bad it is, on one scale for all rules: 0 at the raise level, 1 at the critical one, and at most 2."""
+    excess = level - rule.raise_level * rule.sign
+    if rule.critical_level is None:
+        return (excess / (abs(rule.raise_level) or 1)).clip(0, 1)
+    if rule.critical_level == rule.raise_level:
+        return pl.lit(1.0)
+    return (excess / abs(rule.critical_level - rule.raise_level)).clip(0, _MOST_DEPTH)
 
 
 def labelled(parts: pl.LazyFrame, rule: Rule) -> pl.LazyFrame:
@@ -156,4 +148,5 @@ def labelled(parts: pl.LazyFrame, rule: Rule) -> pl.LazyFrame:
         resource=pl.lit(rule.resource),
         title=pl.lit(rule.title),
         sign=pl.lit(rule.sign),
+        felt=pl.lit(rule.felt),
     )

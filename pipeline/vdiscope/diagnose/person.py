@@ -1,19 +1,25 @@
 """Why it was slow for one person: where they ran, how it was beside their neighbours, and the likely cause."""
 
+import re
 from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
 
 from duckdb import DuckDBPyConnection
 
 from vdiscope.definitions.names import ACCOUNT_DOMAIN
 from vdiscope.definitions.site import Site
-from vdiscope.diagnose.causes import HEAVY_CPU_PCT, Cause, causes_of
-from vdiscope.display import counted
+from vdiscope.diagnose.causes import Cause, Slowness, causes_of
+from vdiscope.display import counted, number_text, some_of
 from vdiscope.errors import VdiscopeError
 from vdiscope.periods import ALL_TIME, DAY, MINUTE, Period
 from vdiscope.query.coverage import coverage
 from vdiscope.query.records import Record, records
 
 _FEWEST_SLOW_MINUTES = 3
+# A session stands out if it is past a limit, and has several times what its median neighbour has.
+_HEAVY_CPU_PCT = 50.0
+_TIMES_THE_NEIGHBOURS = 3
 # Each measure of a session is slow past the clear level of this rule: where it stops being good.
 _RULE_OF = {"input_delay_ms": "input_delay", "rtt_ms": "session_rtt", "ica_latency_ms": "ica_latency"}
 _FIGURES = ("cpu_pct", "mem_gb", *_RULE_OF)
@@ -48,7 +54,9 @@ _STAYS = """
            min(time) AS started_at, max(time) + INTERVAL 1 MINUTE AS ended_at, any_value(was_slow) AS was_slow,
            count(slow) AS judged_minutes, coalesce(list(time) FILTER (slow), []) AS slow_minutes,
            coalesce(list(time) FILTER (slow AND on_the_line IS NOT true), []) AS slow_on_host,
-           {counts}, {figures}
+           coalesce(list(time) FILTER (slow AND {own_line}), []) AS slow_on_own_line,
+           coalesce(list(time) FILTER (slow AND on_the_line IS NOT true AND {own_cpu}), []) AS slow_on_own_cpu,
+           {figures}
     FROM stays s LEFT JOIN neighbours n USING (time, host)
     GROUP BY host, session_id, logon_time, stay
     ORDER BY started_at, host
@@ -69,21 +77,22 @@ class Stay:
 
 def stays_of(connection: DuckDBPyConnection, site: Site, name: str, period: Period) -> list[Stay]:
     """With no period given, it is the person's last 24 hours of data."""
-    person = _find_person(connection, name, period)
+    person = _find_person(connection, site, name, period)
     if period == ALL_TIME:
         period = Period(person["last"] - DAY + MINUTE, person["last"] + MINUTE)
     limits = {figure: site.rules[rule].clear_level for figure, rule in _RULE_OF.items() if rule in site.rules}
     past = dict.fromkeys(_RULE_OF, "NULL::BOOL") | {
         name: f"u.{name} > {limit}" for name, limit in limits.items()
     }
+    own_delay = past["input_delay_ms"].replace("u.", "s.")
     sql = _STAYS.format(
         period=period.sql(),
         fewest=_FEWEST_SLOW_MINUTES,
         slow=f"greatest({', '.join(past.values())})",
-        counts=", ".join(
-            f"count(*) FILTER (slow AND s.{name} > {limit}) AS past_{name}"
-            for name, limit in (limits | {"cpu_pct": HEAVY_CPU_PCT}).items()
-        ),
+        # The round trip includes the host's own delay, so where the network's share is known, only that counts.
+        own_line=f"""if(s.ica_latency_ms IS NULL, {_stands_out("rtt_ms", limits)} AND ({own_delay}) IS NOT true,
+                        {_stands_out("ica_latency_ms", limits)})""",
+        own_cpu=_stands_out("cpu_pct", {"cpu_pct": _HEAVY_CPU_PCT}),
         on_the_line=f"{past['ica_latency_ms']} AND ({past['input_delay_ms']}) IS NOT true",
         # An idle session has a delay of 0, which says nothing of how it would have been answered.
         neighbours=", ".join(
@@ -95,12 +104,15 @@ def stays_of(connection: DuckDBPyConnection, site: Site, name: str, period: Peri
             for whose, prefix in (("s", ""), ("n", "neighbours_"))
         ),
     )
-    return [
-        _judged(connection, site, stay, limits) for stay in records(connection, sql, {"name": person["name"]})
-    ]
+    return [_judged(connection, site, stay) for stay in records(connection, sql, {"name": person["name"]})]
 
 
-def _find_person(connection: DuckDBPyConnection, name: str, period: Period) -> Record:
+def _stands_out(figure: str, limits: dict[str, float]) -> str:
+    limit = limits.get(figure, "NULL")
+    return f"(s.{figure} > {limit} AND s.{figure} > {_TIMES_THE_NEIGHBOURS} * coalesce(n.{figure}, 0))"
+
+
+def _find_person(connection: DuckDBPyConnection, site: Site, name: str, period: Period) -> Record:
     """`anna`, `CORP\\anna` and `anna@corp.example` all work, in any letter case."""
     people = records(
         connection,
@@ -111,19 +123,45 @@ def _find_person(connection: DuckDBPyConnection, name: str, period: Period) -> R
         {"name": name.strip().lower(), "domain": ACCOUNT_DOMAIN},
     )
     if not people and "@" in name:
-        return _find_person(connection, name.partition("@")[0], period)
+        return _find_person(connection, site, name.partition("@")[0], period)
     if len(people) > 1:
         raise VdiscopeError(
             f'"{name}" could be {" or ".join(each["name"] for each in people)}. Give the full name.'
         )
     if not people:
-        anyone = records(connection, f"SELECT 1 FROM user_minutes WHERE {period.sql()} LIMIT 1")
-        why = "" if anyone else " No machine sent the `vdi_session` list, which says who owns each session."
-        raise VdiscopeError(f'"{name}" has no session{"" if period == ALL_TIME else " in that period"}.{why}')
+        raise VdiscopeError(_why_not_found(connection, site, name, period))
     return people[0]
 
 
-def _judged(connection: DuckDBPyConnection, site: Site, stay: Record, limits: dict[str, float]) -> Stay:
+def _why_not_found(connection: DuckDBPyConnection, site: Site, name: str, period: Period) -> str:
+    """Someone whose logon failed has a timing and no session."""
+    known = records(
+        connection,
+        """SELECT lower(user_name) AS name, max(time) AS last, arg_max(host, time) AS host,
+                  arg_max(seen_as, time) AS seen_as, bool_or(seen_as = 'in a session') AS listed
+           FROM (SELECT time, host, user_name, 'in a session' AS seen_as FROM user_minutes
+                 UNION ALL
+                 SELECT time, host, user_name, 'with a ' || if(ok IS false, 'failed ', '') || kind FROM timings)
+           WHERE user_name IS NOT NULL GROUP BY 1 ORDER BY 2 DESC""",
+    )
+    wanted, said = (
+        name.strip().lower(),
+        f'"{name}" has no session{"" if period == ALL_TIME else " in that period"}.',
+    )
+    accounts = {re.sub(ACCOUNT_DOMAIN, "", each["name"]): each["name"] for each in known}
+    for each in known:
+        if wanted in (each["name"], re.sub(ACCOUNT_DOMAIN, "", each["name"])):
+            last: datetime = each["last"].astimezone(site.config.zone)
+            return f"{said} They were last seen at {last:%Y-%m-%d %H:%M %Z} on {each['host']}, {each['seen_as']}."
+    if not any(each["listed"] for each in known):
+        return f"{said} No machine sent the `vdi_session` list, which says who owns each session."
+    account = re.sub(ACCOUNT_DOMAIN, "", wanted)
+    # A service desk often has only a first name or a surname.
+    near = [each for each in accounts if account and account in each] or get_close_matches(account, accounts)
+    return said + (f" Did you mean {some_of([accounts[each] for each in near], 5)}?" if near else "")
+
+
+def _judged(connection: DuckDBPyConnection, site: Site, stay: Record) -> Stay:
     period = Period(stay["started_at"], stay["ended_at"])
     slow, judged, was_slow = len(stay["slow_minutes"]), stay["judged_minutes"], stay["was_slow"]
     if not judged:
@@ -131,9 +169,26 @@ def _judged(connection: DuckDBPyConnection, site: Site, stay: Record, limits: di
     else:
         verdict = f"{'slow' if was_slow else 'not slow'}: {slow} of {counted(judged, 'minute')}"
         verdict += " had a long input delay or round trip"
-    causes = causes_of(connection, site, stay, limits)
+    slowness = Slowness(
+        stay["user_name"],
+        stay["host"],
+        stay["parent_host"],
+        period,
+        (stay["slow_minutes"] if was_slow else []) if judged else None,
+        stay["slow_on_host"],
+        stay["slow_on_own_line"] if was_slow else [],
+        stay["slow_on_own_cpu"] if was_slow else [],
+        _beside_neighbours(stay, "rtt_ms" if stay["ica_latency_ms"] is None else "ica_latency_ms"),
+        _beside_neighbours(stay, "cpu_pct"),
+    )
     places = (stay["host"], stay["parent_host"])
     checks = coverage(connection, site, period, hosts=[each for each in places if each])
     skipped = sorted({each.rule.name for each in checks if each.why_not})
-    figures = {name: value for name, value in stay.items() if not name.startswith(("slow_on_", "past_"))}
-    return Stay(figures | {"slow_minutes": slow}, verdict, causes, skipped)
+    figures = {name: value for name, value in stay.items() if not name.startswith("slow_on_")}
+    return Stay(figures | {"slow_minutes": slow}, verdict, causes_of(connection, site, slowness), skipped)
+
+
+def _beside_neighbours(stay: Record, figure: str) -> str:
+    own, others = stay[figure], stay[f"neighbours_{figure}"]
+    beside = "" if others is None else f", against {number_text(others)} for the median neighbour"
+    return "" if own is None else f"{figure} reached {number_text(own)}{beside}"

@@ -19,6 +19,7 @@ from vdiscope.definitions.catalog import Catalog
 from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.definitions.names import short_name
 from vdiscope.definitions.site import Site
+from vdiscope.detect.upgrade import upgrade_from_format_1
 from vdiscope.engine.batching import Batcher
 from vdiscope.engine.derive import Deriver
 from vdiscope.engine.ledger import Ledger
@@ -62,6 +63,7 @@ def _upgrade(tables: Tables, site: Site) -> None:
     log.info("Upgrading %s to format %d.", storage.url("").rstrip("/"), FORMAT_VERSION)
     list(damage.scrub(tables.derived))
     _keep_names(tables)
+    upgrade_from_format_1(tables, site)
     held = [
         file.period for name in ("host_minutes", "host_hours", "timings") for file in tables[name].files()
     ]

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from vdiscope.definitions.names import short_name
-from vdiscope.detect.incidents import SLACK
 from vdiscope.periods import DAY, HOUR, Period, union
 from vdiscope.query.records import Record
 from vdiscope.reports.scope import Scope
@@ -61,7 +60,7 @@ def news(scope: Scope, told: Told, since: datetime) -> tuple[list[Record], Told]
 
 def _was_told(finding: Record, span: Period, spans: Mapping[str, list[Period]]) -> bool:
     # A backlog takes a silence back, and a real one may follow at once.
-    slack = timedelta(0) if finding["kind"] == "silence" else SLACK
+    slack = timedelta(0) if finding["kind"] == "silence" else timedelta(minutes=10)
     span = span.widened(slack, slack)
     # A machine gets its domain when a namesake appears.
     subjects = {_subject(finding), _subject(finding | {"host": short_name(finding["host"] or "")})}

@@ -16,6 +16,13 @@ from vdiscope.store.table import sql_text
 
 # Other figures are blank while a machine is idle. Where these are, counters have stopped.
 _NEVER_BLANK = ("cpu_pct", "mem_available_gb")
+# The table that says whether a rule on each of these had anything to read.
+_VIEW_OF = {
+    "user_minutes": "user_minutes",
+    "process_minutes": "process_minutes",
+    "leaks": "process_minutes",
+    "host_hours": "host_hours",
+}
 
 
 @dataclass(frozen=True)
@@ -45,14 +52,18 @@ def coverage(
     )
     machines = records(
         connection,
-        f"""SELECT host, arg_max(role, hour) AS role, max(parent_host) AS parent_host, count(*) AS hours, {overall}
+        f"""SELECT host, arg_max(role, hour) AS role, max(parent_host) AS parent_host, count(*) AS hours,
+                   NOT bool_or(live) AND max(last) - min(first) < INTERVAL 1 HOUR AS short_capture, {overall}
             FROM (SELECT host, epoch_ms(time) // 3600000 AS hour, arg_max(role, time) AS role,
-                         max(parent_host) AS parent_host, {hourly}
+                         max(parent_host) AS parent_host, bool_or(live_agent OR live_vsphere) AS live,
+                         min(time) AS first, max(time) AS last, {hourly}
                   FROM stored.host_minutes WHERE {chosen} GROUP BY 1, 2)
             GROUP BY host""",
     )
     by_name = {machine["host"]: machine for machine in machines}
     timed = _timed(connection, site, chosen)
+    for host, counts in _counted(connection, site, chosen).items():
+        timed[host] |= counts
     return [
         each
         for host in sorted(by_name.keys() | timed.keys())
@@ -78,6 +89,21 @@ def _timed(connection: duckdb.DuckDBPyConnection, site: Site, chosen: str) -> di
     return counts
 
 
+def _counted(connection: duckdb.DuckDBPyConnection, site: Site, chosen: str) -> dict[str, dict[str, int]]:
+    """For each machine and rule on sessions, processes or hours, the times at which it had a reading."""
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    for table, view in _VIEW_OF.items():
+        if rules := [rule for rule in site.rules.values() if rule.table == table]:
+            columns = (
+                f'count(DISTINCT time) FILTER ("{rule.metric.removesuffix("_growth")}" IS NOT NULL)'
+                for rule in rules
+            )
+            sql = f"SELECT host, {', '.join(columns)} FROM stored.{view} WHERE {chosen} GROUP BY host"
+            for host, *found in connection.execute(sql).fetchall():
+                counts[host] |= {rule.name: count for rule, count in zip(rules, found, strict=True)}
+    return counts
+
+
 def _of_host(host: str, machine: Record | None, timed: Mapping[str, int], site: Site) -> Iterator[Coverage]:
     """`machine` is None for one that has only timings."""
     role = machine["role"] if machine else None
@@ -95,6 +121,13 @@ def _of_host(host: str, machine: Record | None, timed: Mapping[str, int], site: 
             continue
         if rule.timing_kind:
             why_not = _too_few(rule, timed.get(rule.name, 0))
+        elif rule.table in _VIEW_OF:
+            enough = timed.get(rule.name, 0) >= rule.readings
+            why_not = (
+                None
+                if enough
+                else f"needs {rule.readings} or more readings of {rule.metric} in {_VIEW_OF[rule.table]}"
+            )
         elif machine:
             why_not = _why_not(rule, machine, site)
         else:
@@ -119,7 +152,8 @@ def _why_not(rule: Rule, machine: Record, site: Site) -> str | None:
         if machine["parent_host"] and not machine["role"] and rule.not_on == ["esxi"]:
             return "needs counters from inside the VM"
         return f"needs {(metric and metric.needs) or rule.metric}"
-    if span < rule.minutes or readings < rule.readings:
+    # A short capture is judged on what it has. Live data is not, since more is to come.
+    if (span < rule.minutes or readings < rule.readings) and not machine["short_capture"]:
         return f"needs {rule.minutes} minutes of data"
     half = machine["hours"] / 2
     if hours < half and any(0 < machine[name][-1] < half for name in _NEVER_BLANK):

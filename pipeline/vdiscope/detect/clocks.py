@@ -1,0 +1,47 @@
+"""Finds the machines that are sending now with a slow clock, so that they seem neither silent nor recovered."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from vdiscope.definitions.names import full_name
+from vdiscope.periods import DAY, MICROSECOND, MINUTE, Period, now, to_micros
+from vdiscope.store.declaration import Work
+from vdiscope.store.samples import LIVE, origin_of
+
+_LATELY = 10 * MINUTE // MICROSECOND
+# Less cannot be told from an agent's own delay in sending.
+_SLOW = 3 * MINUTE // MICROSECOND
+_STEADY = MINUTE // MICROSECOND
+
+
+def slow_clocks(work: Work) -> dict[str, timedelta]:
+    """Old data may be a backlog, unless it stays just as old from one delivery to the next."""
+    samples, since = work.samples, to_micros(now()) - _LATELY
+    files = [
+        file
+        for file in samples.files()
+        if origin_of(file) == LIVE
+        and file.highest["arrival"] >= since
+        and file.highest["arrival"] - to_micros(file.lowest["time"]) > _SLOW
+    ]
+    if not files:
+        return {}
+    arrival, time, lag = pl.col("arrival"), pl.col("time").dt.epoch("us"), pl.col("lag")
+    steady = arrival.filter((lag - lag.sort_by(arrival).last()).abs() <= _STEADY)
+    lags = (
+        pl.scan_parquet(samples.fetch(files), glob=False)
+        .filter(arrival >= since, arrival - time > _SLOW)
+        .group_by(pl.col("host").cast(pl.String), arrival)
+        .agg(lag=arrival.first() - time.max())
+        .drop_nulls("host")
+        .group_by("host")
+        .agg(lag.sort_by(arrival).last(), steady_for=steady.max() - steady.min())
+        .filter(pl.col("steady_for") >= _STEADY)
+        .collect()
+    )
+    behind = {full_name(host): micros * MICROSECOND for host, micros, _ in lags.iter_rows()}
+    if not behind:
+        return {}
+    names = work.read("machine_names", Period(now() - max(behind.values()) - DAY, now()), ["name", "host"])
+    return {host: behind[name] for name, host in names.iter_rows() if name in behind}

@@ -1,0 +1,251 @@
+"""Finds who accounts for a finding: the VM, session, process or logon phase with most of the rise over its usual.
+
+The finding's first hour is compared with the time before it. Where there is nothing before, all of the load counts.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from vdiscope.definitions.inventory import HYPERVISORS
+from vdiscope.definitions.rules import Rule
+from vdiscope.detect.rules import FINDING_KEY
+from vdiscope.periods import DAY, HOUR, MINUTE, Period, to_micros
+
+ONSET = HOUR
+# The minutes just before a finding already hold some of its rise.
+_RUN_UP = 10 * MINUTE
+USUAL = 2 * HOUR
+# Logons come in the morning, and a long weekend may lie between two.
+USUAL_LOGONS = 4 * DAY
+MOST = 0.5
+# A rise of less than this share of the load is noise, whoever has most of it.
+_MATERIAL = 0.1
+# Of two that rose alike, one has a little more than half by chance.
+_TIMES_THE_NEXT = 2
+LOAD_ROSE = 2.0
+
+# The rows of a table in a period that match a condition.
+Read = Callable[[str, Period, list[str], pl.Expr], pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class _Load:
+    """The columns that say how much of a resource each uses."""
+
+    vm: str
+    machine: str | None = None
+    session: str | None = None
+    process: str | None = None
+    # A queue is slow under a high load and also when the service behind it slows, and then nobody is to blame.
+    queue: bool = False
+
+
+_STORAGE = _Load("iops", "iops", process="io_per_s", queue=True)
+LOADS = {
+    "cpu": _Load("cpu_mhz", "cpu_pct", "cpu_pct", "cpu_pct"),
+    "memory": _Load("mem_used_gb", "mem_used_gb", "mem_gb", "mem_gb"),
+    "storage": _STORAGE,
+    "pvs_cache": _STORAGE,
+    "network": _Load("net_kbps", queue=True),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    # The machine that the session or process ran on, which for a hypervisor's finding is a VM.
+    host: str | None = None
+    user_name: str | None = None
+    process: str | None = None
+    phase: str | None = None
+    # Of the rise, from 0 to 1. None where only its timing points to it.
+    share: float | None = None
+    # The machine's load in the finding's first hour, and before it.
+    load: float | None = None
+    usual: float | None = None
+
+    @property
+    def name(self) -> str | None:
+        """What it has in common with the same culprit on another machine."""
+        return self.phase or self.process or self.user_name or self.host
+
+    @property
+    def load_rose(self) -> bool:
+        return self.load is not None and self.usual is not None and self.load > LOAD_ROSE * self.usual
+
+
+@dataclass(frozen=True)
+class _Rise:
+    who: tuple[str | None, ...]
+    share: float
+
+
+class _Shares:
+    """Who used how much in one place, by time."""
+
+    def __init__(self, rows: pl.DataFrame, value: str, *who: str, each_reading: bool = False) -> None:
+        rows = rows.drop_nulls(value).sort("time", *who, value)
+        named = rows.select(*who or [pl.lit(None)]).head(rows.height)
+        self._who = named.unique().sort(pl.all(), nulls_last=False).rows()
+        ranks = {name: rank for rank, name in enumerate(self._who)}
+        self._ids = np.array(
+            [ranks[name] for name in named.iter_rows()] if who else [0] * len(rows), np.int64
+        )
+        self._time, self._value = rows["time"].dt.epoch("us").to_numpy(), rows[value].to_numpy()
+        self._each_reading = each_reading
+
+    def means(self, period: Period) -> np.ndarray | None:
+        """One who is absent from a minute used nothing in it."""
+        rows = slice(*np.searchsorted(self._time, [to_micros(period.start), to_micros(period.end)]))
+        if rows.start == rows.stop:
+            return None
+        ids, size = self._ids[rows], max(len(self._who), 1)
+        counts = np.bincount(ids, minlength=size).clip(1)
+        minutes = 1 + np.count_nonzero(np.diff(self._time[rows]))
+        means: np.ndarray = np.bincount(ids, self._value[rows], size) / (
+            counts if self._each_reading else minutes
+        )
+        return means
+
+    def total(self, period: Period) -> float | None:
+        return None if (means := self.means(period)) is None else float(means.sum())
+
+    def most(self, during: Period, before: Period, whole: "_Shares | None" = None) -> _Rise | None:
+        """`whole` is the machine's own figure, which also holds what is not listed here."""
+        now, usual = self.means(during), self.means(before)
+        if now is None:
+            return None
+        rises = now if usual is None else now - usual
+        load, rise = now.sum(), rises.sum()
+        if whole and (whole_load := whole.total(during)) is not None:
+            load, rise = max(load, whole_load), max(rise, whole_load - (whole.total(before) or 0))
+        top = int(rises.argmax())
+        second = np.delete(rises, top).max(initial=0)
+        if rises[top] <= max(_MATERIAL * load, MOST * rise, _TIMES_THE_NEXT * second) or not any(
+            self._who[top]
+        ):
+            return None
+        return _Rise(self._who[top], float(rises[top] / max(rise, rises[top])))
+
+
+def culprits(findings: pl.DataFrame, rules: Mapping[str, Rule], read: Read) -> pl.DataFrame:
+    """A row for each finding that has a culprit or a load. `findings` need be right only for their first hour."""
+    findings = findings.filter(pl.col("resource").is_in([*LOADS, "logon"]), pl.col("process").is_null())
+    if findings.is_empty():
+        return pl.DataFrame()
+    first, last = findings.select(first=pl.col("time").min(), last=pl.col("time").max()).row(0)
+    usage = _Usage(read, Period(first, last + ONSET), findings)
+    found = [(number, culprit) for number, culprit in enumerate(_each(findings, rules, usage)) if culprit]
+    fields = {f"culprit_{name}": [getattr(each, name) for _, each in found] for name in Culprit.__slots__}
+    return findings.select(FINDING_KEY)[[number for number, _ in found]].hstack(pl.DataFrame(fields))
+
+
+def _each(findings: pl.DataFrame, rules: Mapping[str, Rule], usage: "_Usage") -> Iterator[Culprit | None]:
+    names = ("time", "last_seen_at", "rule", "resource", "host", "pool", "role", "parent_host")
+    for start, end, name, resource, host, pool, role, parent in findings.select(names).iter_rows():
+        during, rule = Period(start, min(end, start + ONSET)), rules.get(name)
+        if resource == "logon":
+            yield usage.phase(host, pool, during) if rule and rule.metric == "ms" else None
+        elif host is None:
+            yield None
+        elif role in HYPERVISORS:
+            yield usage.on_hypervisor(host, LOADS[resource], during)
+        elif rule and rule.blames_hypervisor and not LOADS[resource].queue:
+            # It waits for what others use.
+            yield parent and usage.on_hypervisor(parent, LOADS[resource], during)
+        else:
+            yield usage.on_machine(host, LOADS[resource], during)
+
+
+def _before(start: datetime, length: timedelta) -> Period:
+    return Period(start - length, start - _RUN_UP)
+
+
+class _Usage:
+    """Reads each table once for the machines in question, and only when it is needed."""
+
+    def __init__(self, read: Read, period: Period, findings: pl.DataFrame) -> None:
+        self._read, self._period = read, period
+        self._hosts = {*findings["host"], *findings["parent_host"]} - {None}
+        self._rows = cache(self._read_rows)
+        self._shares = cache(self._shares_of)
+
+    def on_hypervisor(self, host: str, load: _Load, during: Period) -> Culprit:
+        before, own = _before(during.start, USUAL), self._shares("host_minutes", "host", host, load.vm)
+        found = Culprit(load=own.total(during), usual=own.total(before))
+        vm = self._shares("host_minutes", "parent_host", host, load.vm, "host").most(during, before, own)
+        if vm is None or (load.queue and not found.load_rose):
+            return found
+        inside = self.on_machine(str(vm.who[0]), load, during)
+        return replace(inside, host=vm.who[0], share=vm.share, load=found.load, usual=found.usual)
+
+    def on_machine(self, host: str, load: _Load, during: Period) -> Culprit:
+        before = _before(during.start, USUAL)
+        own = self._shares("host_minutes", "host", host, load.machine or load.vm)
+        found = Culprit(load=own.total(during), usual=own.total(before))
+        if load.queue and not found.load_rose:
+            return found
+        inside = self._inside(host, load, during)
+        if inside is None and load.process == "io_per_s":
+            # Few logs have each process's I/O. One that woke up with the load is then the best evidence.
+            busy = self._inside(host, LOADS["cpu"], during)
+            inside = busy and replace(busy, share=None)
+        return replace(inside, load=found.load, usual=found.usual) if inside else found
+
+    def _inside(self, host: str, load: _Load, during: Period) -> Culprit | None:
+        before = _before(during.start, USUAL)
+        # A process's I/O includes the network and the cache, so it is no share of the disks'.
+        whole = None if load.queue else self._shares("host_minutes", "host", host, load.machine)
+
+        def most(table: str, value: str | None, *who: str) -> _Rise | None:
+            return (
+                self._shares(table, "host", host, value, *who).most(during, before, whole) if value else None
+            )
+
+        program = most("process_minutes", load.process, "process", "user_name")
+        # One program may do the same in every session.
+        program = program or most("process_minutes", load.process, "process")
+        session = most("user_minutes", load.session, "user_name")
+        session = session or most("process_minutes", load.process, "user_name")
+        if program:
+            process, *owner = program.who
+            # Where the source gives no owner, a session that rose as much as the program must be the one.
+            user_name = next(filter(None, [*owner, *(session.who if session else [])]), None)
+            return Culprit(host, user_name, process, share=program.share)
+        return session and Culprit(host, session.who[0], share=session.share)
+
+    def phase(self, host: str | None, pool: str, during: Period) -> Culprit | None:
+        """The usual is the pool's, since one machine sees few logons."""
+        usual = self._shares("timings", "pool", pool, "ms", "name")
+        rows = self._rows("timings").filter(pl.col("pool") == pool)
+        before = _before(during.start, USUAL_LOGONS)
+        # A phase is recorded when it ends, which is before its logon does.
+        during = during.widened(2 * MINUTE, timedelta(0))
+        if host:
+            own = (pl.col("host") == host) | (pl.col("time") < before.end)
+            usual = _Shares(rows.filter(own), "ms", "name", each_reading=True)
+        phase = usual.most(during, before)
+        return phase and Culprit(phase=phase.who[0], share=phase.share)
+
+    def _shares_of(self, table: str, key: str, place: str, value: str, *who: str) -> _Shares:
+        rows = self._rows(table).filter(pl.col(key) == place)
+        return _Shares(rows, value, *who, each_reading=table == "timings")
+
+    def _read_rows(self, table: str) -> pl.DataFrame:
+        period, chosen = self._period.widened(USUAL, timedelta(0)), pl.col("host").is_in(self._hosts)
+        if table == "timings":
+            period = self._period.widened(USUAL_LOGONS, timedelta(0))
+            return self._read(
+                table, period, ["time", "host", "pool", "name", "ms"], pl.col("kind") == "logon_phase"
+            )
+        if table == "host_minutes":
+            figures = {name for load in LOADS.values() for name in (load.vm, load.machine) if name}
+            chosen |= pl.col("parent_host").is_in(self._hosts)
+            return self._read(table, period, ["time", "host", "parent_host", *sorted(figures)], chosen)
+        chosen = pl.col("host").is_in(self._rows("host_minutes")["host"].unique().implode())
+        own = ["process", "io_per_s"] if table == "process_minutes" else []
+        return self._read(table, period, ["time", "host", "user_name", "cpu_pct", "mem_gb", *own], chosen)
