@@ -63,12 +63,21 @@ class Lanes(Generic[_Worker]):
         try:
             yield worker
         finally:
-            with self._changed:
-                if worker is self.express:
-                    self._express_is_idle = True
-                else:
-                    self._idle.append(worker)
-                self._changed.notify_all()
+            self.give_back(worker)
+
+    def take_express(self) -> bool:
+        """True if it was idle, and is now the caller's to give back."""
+        with self._changed:
+            was_idle, self._express_is_idle = self._express_is_idle, False
+            return was_idle
+
+    def give_back(self, worker: _Worker) -> None:
+        with self._changed:
+            if worker is self.express:
+                self._express_is_idle = True
+            else:
+                self._idle.append(worker)
+            self._changed.notify_all()
 
     def mark_heavy(self, sql: str) -> None:
         """Viewers of one dashboard send the same query, and one trial tells for all."""
@@ -83,7 +92,4 @@ class Lanes(Generic[_Worker]):
             return self._idle.pop()
         # The newest is tried first, or it would wait for the trial of every heavy query before it.
         untried = [each for each in waiting if not each.heavy]
-        if self._express_is_idle and untried[-1:] == [place]:
-            self._express_is_idle = False
-            return self.express
-        return None
+        return self.express if untried[-1:] == [place] and self.take_express() else None

@@ -6,8 +6,10 @@ other query with it.
 """
 
 import multiprocessing
+import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import psutil
@@ -36,6 +38,10 @@ class Worker:
         self._folder, self._limits, self._is_express = folder, limits, is_express
         self._process: Any = None
         self._defined: Mapping[str, str] = {}
+
+    @property
+    def is_started(self) -> bool:
+        return self._process is not None
 
     def start(self) -> None:
         if self._process and self._process.is_alive():
@@ -113,6 +119,9 @@ class Workers:
         self._taken_at: dict[Worker, float] = {}
 
     def run(self, sql: str, parameters: Mapping[str, object], cancelled: Callable[[], bool]) -> Result:
+        if self._taken_at and not self._lanes.express.is_started and self._lanes.take_express():
+            # Queries have begun to overlap. Among heavy ones, starting a process takes many seconds.
+            threading.Thread(target=self._warm_express, daemon=True).start()
         # Long enough for any query ahead to end.
         with self._lanes.place(sql, 2 * self._limits.max_seconds) as place:
             while True:
@@ -130,6 +139,13 @@ class Workers:
     def close(self) -> None:
         for worker in self._all:
             worker.end()
+
+    def _warm_express(self) -> None:
+        try:
+            with suppress(Refusal, engine.TooHeavy):
+                self._run_on(self._lanes.express, "SELECT 1", {}, lambda: False)
+        finally:
+            self._lanes.give_back(self._lanes.express)
 
     def _run_on(
         self, worker: Worker, sql: str, parameters: Mapping[str, object], cancelled: Callable[[], bool]
