@@ -61,7 +61,8 @@ def test_missing_counters_are_named_with_the_rules_that_they_disable(data):
     }
     whole, lacking = found["host", "web01"], found["host", "web02"]
     assert (whole["status"], whole["missing_counters"]) == ("ok", [])
-    assert (lacking["status"], lacking["missing_counters"]) == ("warning", ["LogicalDisk\\% Free Space"])
+    assert lacking["status"] == "warning"
+    assert lacking["missing_counters"] == ["LogicalDisk\\% Free Space", "LogicalDisk\\Free Megabytes"]
     assert set(lacking["disabled_rules"]) - set(whole["disabled_rules"]) == {"disk_space"}
     assert "export telegraf --role web" in found["counters", "web02"]["fix"]
     assert ("figures", "linux01") in found and ("host", "probed") not in found
@@ -90,6 +91,26 @@ def test_each_feed_that_lacks_a_counter_gets_its_own_advice(data):
         ("both", "Its agent does", True, False),
         ("bare", "No agent in", False, False),
     }
+
+
+def test_a_vm_and_its_agent_are_one_row_under_the_name_that_the_views_use_in_the_sites_zone(data):
+    time = floor(now(), MINUTE) - MINUTE
+    vm = "vmname=Clinic-1,source=Clinic-1,moid=vm-7,guesthostname=web01.corp.example,esxhostname=esx01"
+    lines = [
+        *(
+            line.replace(",host=WEB01", ",dns_domain=corp.example,host=WEB01")
+            for line in agent(data, "WEB01", time)
+        ),
+        f"vsphere_vm_cpu,{vm},cpu=instance-total usagemhz_average=900 {nanos(time)}",
+        memory("WEB01,dns_domain=lab.example", time + MINUTE),
+    ]
+    fill(data, "\n".join(lines), "host,role\nweb*,web\n")
+    (data / "vdiscope.toml").write_text('timezone = "Asia/Kolkata"')
+    hosts = {host: each for (check, host), each in examined(data).items() if check == "host"}
+    assert hosts.keys() - {"esx01"} == {"web01", "web01.lab.example"}
+    assert {name.startswith("vsphere_vm_") for name in hosts["web01"].missing_counters} == {True}
+    assert not any(name.startswith("vsphere") for name in hosts["web01.lab.example"].missing_counters)
+    assert hosts["web01"].last_reported.utcoffset() == timedelta(hours=5, minutes=30)
 
 
 def test_a_wrong_clock_is_told_from_a_backlog_and_from_silence(data, monkeypatch):

@@ -44,13 +44,14 @@ def _print_hosts(hosts: Sequence[Check]) -> None:
 
     if not hosts:
         return
+    zone = next((each.last_reported.tzinfo for each in hosts if each.last_reported), "UTC")
     shown = sorted(hosts, key=lambda each: each.status == "ok")[:_MOST_HOSTS]
     print_rows(
         [
             "host",
             "role",
             "status",
-            "last reported (UTC)",
+            f"last seen ({zone})",
             "clock",
             "missing counters",
             "rules that cannot run",

@@ -3,21 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-import polars as pl
+import duckdb
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.settings import Config
 from vdiscope.definitions.inventory import Inventory
-from vdiscope.definitions.names import Naming, short_name
+from vdiscope.definitions.names import short_name
+from vdiscope.definitions.site import Site
+from vdiscope.detect.silence import RETIRED_AFTER
 from vdiscope.diagnose.checks import Check
 from vdiscope.diagnose.doctor_hosts import check_hosts
 from vdiscope.diagnose.doctor_server import check_ready, check_server, mend_advice
 from vdiscope.display import counted, some_of
 from vdiscope.engine.cycle import Jobs
 from vdiscope.errors import VdiscopeError
-from vdiscope.periods import ALL_TIME
 from vdiscope.query.views import connect_to
-from vdiscope.store import derived
 from vdiscope.store.damage import losses
 from vdiscope.store.imports import list_imports
 from vdiscope.store.samples import Samples
@@ -33,13 +33,10 @@ def examine(folder: DataFolder) -> list[Check]:
         fix = f"{mend_advice(folder)} Then run `vdiscope doctor` again for the rest."
         return [Check(check, "error", str(error), fix), *check_ready(folder, Config())]
     site = jobs.site
-    namesakes = derived.read(
-        jobs.tables["machine_names"], ALL_TIME, ["full_name"], where=pl.col("is_namesake")
-    )
-    naming = Naming(site.config.analysis.keep_domains, frozenset(namesakes["full_name"]))
     simulated = folder.demo_marker.exists()
     with connect_to(folder, site) as connection:
-        hosts = check_hosts(connection, jobs.tables.samples, site, naming, simulated=simulated)
+        hosts = check_hosts(connection, jobs.tables, site, simulated=simulated)
+        namesakes = list(_namesakes(connection, site))
         server = check_server(connection, jobs.tables.health, site.config)
     names = {each.host for each in hosts if each.host}
     if not hosts:
@@ -48,7 +45,7 @@ def examine(folder: DataFolder) -> list[Check]:
     return [
         *hosts,
         *([_DEMO] if simulated else []),
-        *_names(naming),
+        *namesakes,
         _inventory(site.inventory, names),
         *_log(folder),
         *_imports(jobs.tables.samples),
@@ -56,17 +53,19 @@ def examine(folder: DataFolder) -> list[Check]:
     ]
 
 
-def _names(naming: Naming) -> Iterator[Check]:
-    by_short_name = defaultdict(list)
-    for name in sorted([] if naming.keep_domains else naming.namesakes):
-        by_short_name[short_name(name)].append(name)
-    for short, names in by_short_name.items():
-        finding = (
-            f'{" and ".join(names)} share a short name, so they are kept apart, and data sent as "{short}" '
-            "joins neither."
-        )
-        fix = "If they are one machine, make its sources use one name. If not, make each send its full name."
-        yield Check("names", "warning", finding, fix)
+def _namesakes(connection: duckdb.DuckDBPyConnection, site: Site) -> Iterator[Check]:
+    found = connection.execute(
+        """
+        SELECT list(DISTINCT full_name ORDER BY full_name), list(DISTINCT host ORDER BY host) AS hosts
+        FROM stored.machine_names
+        WHERE time >= (SELECT max(time) FROM stored.machine_names WHERE time <= now()) - $1
+        GROUP BY split_part(full_name, '.', 1) HAVING bool_or(is_namesake) AND len(hosts) > 1 ORDER BY hosts
+        """,
+        [RETIRED_AFTER],
+    )
+    for names, hosts in [] if site.config.analysis.keep_domains else found.fetchall():
+        finding = f"{' and '.join(names)} share a short name, and are kept apart as {' and '.join(hosts)}."
+        yield Check("names", "warning", finding, "If they are one machine, make its sources use one name.")
 
 
 def _inventory(inventory: Inventory, hosts: Collection[str]) -> Check:

@@ -3,23 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cache
 from typing import get_args
 
 import duckdb
 
 from vdiscope.clients.counters import Counter, expected_counters
 from vdiscope.definitions.inventory import Role
-from vdiscope.definitions.names import Naming
 from vdiscope.definitions.site import Site
 from vdiscope.detect.silence import RETIRED_AFTER, allowed_gap
 from vdiscope.diagnose.checks import Check
-from vdiscope.diagnose.last_seen import CLOCK_TOLERANCE_SECONDS, LATELY, Heard, listen
+from vdiscope.diagnose.last_seen import CLOCK_TOLERANCE_SECONDS, LATELY, LastSeen, last_seen
 from vdiscope.display import counted, some_of
+from vdiscope.engine.tables import Tables
+from vdiscope.model.sample_owners import stored_estate
 from vdiscope.periods import DAY, HOUR, MINUTE, Period, now
 from vdiscope.query.coverage import coverage
 from vdiscope.query.records import Record, records
-from vdiscope.store.samples import Samples
 
 # A counter, and the names by which `samples` may hold it.
 Wanted = Sequence[tuple[Counter, set[tuple[str, str]]]]
@@ -28,7 +27,7 @@ _MINUTES_WANTED = "minutes of data"
 
 
 def check_hosts(
-    connection: duckdb.DuckDBPyConnection, samples: Samples, site: Site, naming: Naming, *, simulated: bool
+    connection: duckdb.DuckDBPyConnection, tables: Tables, site: Site, *, simulated: bool
 ) -> list[Check]:
     """For each machine its `host` row, and then a row for each fault."""
     newest = connection.sql("SELECT max(time) FROM stored.host_minutes WHERE time <= now()").fetchall()[0][0]
@@ -36,27 +35,24 @@ def check_hosts(
     lately = Period(end - LATELY, end)
     # A machine that has been silent for longer is taken as retired.
     hosts = _hosts(connection, "time >= $chosen", end - RETIRED_AFTER)
-
-    @cache
-    def machine(spelling: str, guest: str | None) -> str:
-        inside = guest and naming.machine(guest)
-        return inside if inside and inside in hosts else naming.machine(spelling)
-
-    heard = listen(connection, samples, lately, machine)
+    estate = stored_estate(tables, site, Period(end - RETIRED_AFTER, end))
+    seen = last_seen(connection, tables.samples, lately, estate)
     # These still send, but with old times.
-    hosts |= _hosts(
-        connection, "list_contains($chosen::VARCHAR[], host)", sorted(heard.keys() - hosts.keys())
-    )
+    hosts |= _hosts(connection, "list_contains($chosen::VARCHAR[], host)", sorted(seen.keys() - hosts.keys()))
     wanted = {role: _spelled(site, role) for role in get_args(Role)}
     disabled = _disabled_rules(connection, site, end)
     checks = []
     for name, host in hosts.items():
-        checks += _of_host(host, heard.get(name), wanted, disabled.get(name), site, simulated=simulated)
-    for name in sorted(heard.keys() - hosts.keys()):
+        checks += _of_host(host, seen.get(name), wanted, disabled.get(name), site, simulated=simulated)
+    for name in sorted(seen.keys() - hosts.keys()):
         # vSphere also reports clusters and datastores, which are no machines.
-        if heard[name].from_agent:
-            checks += _without_figures(name, heard[name], site)
-    return checks
+        if seen[name].from_agent:
+            checks += _without_figures(name, seen[name], site)
+    zone = site.config.zone
+    return [
+        replace(each, last_reported=each.last_reported and each.last_reported.astimezone(zone))
+        for each in checks
+    ]
 
 
 def _hosts(connection: duckdb.DuckDBPyConnection, where: str, chosen: object) -> dict[str, Record]:
@@ -64,7 +60,8 @@ def _hosts(connection: duckdb.DuckDBPyConnection, where: str, chosen: object) ->
         connection,
         f"""
         SELECT host, arg_max(role, time) AS role, max(time) AS last, arg_max(cpu_basis, time) AS cpu_basis,
-               bool_or(live_agent OR live_vsphere) AS live, arg_max(users, time) AS users
+               bool_or(live_agent OR live_vsphere) AS live, arg_max(users, time) AS users,
+               arg_max_null(machines_with_name, time) AS machines_with_name
         FROM stored.host_minutes WHERE {where} GROUP BY host ORDER BY host
         """,
         {"chosen": chosen},
@@ -98,22 +95,22 @@ def _disabled_rules(connection: duckdb.DuckDBPyConnection, site: Site, end: date
 
 def _of_host(
     host: Record,
-    heard: Heard | None,
+    seen: LastSeen | None,
     wanted: Mapping[str, Wanted],
     disabled: list[str] | None,
     site: Site,
     *,
     simulated: bool,
 ) -> list[Check]:
-    missing = _missing(host["role"], heard, wanted) if heard and not simulated else None
+    missing = _missing(host["role"], seen, wanted) if seen and not simulated else None
     row = Check(
         "host",
         "ok",
         "Nothing is amiss.",
         host=host["host"],
         role=host["role"],
-        last_reported=(heard and heard.last_arrival) or host["last"],
-        clock_skew_seconds=heard.clock_skew_seconds(site.config.server.flush_seconds) if heard else None,
+        last_reported=(seen and seen.last_arrival) or host["last"],
+        clock_skew_seconds=seen.clock_skew_seconds(site.config.server.flush_seconds) if seen else None,
         missing_counters=None if missing is None else [str(each) for each in missing if not each.optional],
         missing_optional_counters=None
         if missing is None
@@ -123,8 +120,14 @@ def _of_host(
     # Brokers switch off empty desktops, and an imported file or a demo has an end.
     must_report = host["live"] and not simulated and not (host["role"] == "desktop" and host["users"] == 0)
     faults = [*(_silence(row, site) if must_report else []), *_clock(row)]
-    if heard and missing:
-        faults += _counters(row, missing, heard)
+    if seen and missing:
+        faults += _counters(row, missing, seen)
+    if (host["machines_with_name"] or 1) > 1:
+        finding = (
+            f"{host['machines_with_name']:.0f} machines send under this name, and their figures are mixed."
+        )
+        fix = "Give each the configuration from `vdiscope export telegraf`, which also sends its DNS suffix."
+        faults.append(Check("names", "warning", finding, fix))
     if host["role"] == "esxi" and host["cpu_basis"] == "nominal":
         finding = (
             "CPU use is measured against the rated clock, so with turbo it reads high and can pass 100%."
@@ -134,9 +137,9 @@ def _of_host(
     return _with_faults(row, faults)
 
 
-def _without_figures(name: str, heard: Heard, site: Site) -> list[Check]:
-    skew = heard.clock_skew_seconds(site.config.server.flush_seconds)
-    row = Check("host", "ok", "", host=name, last_reported=heard.last_arrival, clock_skew_seconds=skew)
+def _without_figures(name: str, seen: LastSeen, site: Site) -> list[Check]:
+    skew = seen.clock_skew_seconds(site.config.server.flush_seconds)
+    row = Check("host", "ok", "", host=name, last_reported=seen.last_arrival, clock_skew_seconds=skew)
     finding = "It sends data, but has no figures."
     fix = (
         "If it is new, wait a minute while `vdiscope serve` runs. Otherwise the catalog knows none of its "
@@ -151,14 +154,14 @@ def _with_faults(row: Check, faults: Sequence[Check]) -> list[Check]:
     return [row, *(replace(each, host=row.host) for each in faults)]
 
 
-def _missing(role: str | None, heard: Heard, wanted: Mapping[str, Wanted]) -> list[Counter] | None:
+def _missing(role: str | None, seen: LastSeen, wanted: Mapping[str, Wanted]) -> list[Counter] | None:
     """None if nothing says what to expect: the role is unknown, or the machine is seen through esxtop alone."""
     expected = [each for each in wanted.get(role or "", []) if not each[0].of_vms]
-    if heard.measurements == {"esxtop"}:
+    if seen.measurements == {"esxtop"}:
         return None
-    if any(name.startswith("vsphere_vm_") for name in heard.measurements):
+    if any(name.startswith("vsphere_vm_") for name in seen.measurements):
         expected += [each for each in wanted["esxi"] if each[0].of_vms]
-    current = heard.current_counters()
+    current = seen.current_counters()
     return [counter for counter, names in expected if names.isdisjoint(current)] if expected else None
 
 
@@ -184,14 +187,14 @@ def _clock(row: Check) -> Iterator[Check]:
         yield Check("clock", "warning", finding, fix)
 
 
-def _counters(row: Check, missing: Sequence[Counter], heard: Heard) -> Iterator[Check]:
+def _counters(row: Check, missing: Sequence[Counter], seen: LastSeen) -> Iterator[Check]:
     """A row for each feed that lacks a counter, since each has its own fix."""
     required = [each for each in missing if not each.optional]
     of_vsphere = [str(each) for each in required if each.group.startswith(_VSPHERE)]
     of_windows = [str(each) for each in required if not each.group.startswith(_VSPHERE)]
     rules = f" Rules that cannot run there: {', '.join(row.disabled_rules)}." if row.disabled_rules else ""
     if of_windows:
-        lack, fix = _windows_feed(row, heard)
+        lack, fix = _windows_feed(row, seen)
         yield Check("counters", "warning", f"{lack} {some_of(of_windows, 6)}.{rules}", fix)
     if of_vsphere:
         fix = (
@@ -202,10 +205,10 @@ def _counters(row: Check, missing: Sequence[Counter], heard: Heard) -> Iterator[
         yield Check("counters", "warning", finding, fix)
 
 
-def _windows_feed(row: Check, heard: Heard) -> tuple[str, str]:
+def _windows_feed(row: Check, seen: LastSeen) -> tuple[str, str]:
     """Who lacks the Windows counters, and the fix."""
     install = f"Use the configuration from `vdiscope export telegraf --role {row.role}`."
-    inside = {name for name in heard.measurements if not name.startswith(_VSPHERE) and name != "esxtop"}
+    inside = {name for name in seen.measurements if not name.startswith(_VSPHERE) and name != "esxtop"}
     if not inside:
         return (
             "No agent in it sends",

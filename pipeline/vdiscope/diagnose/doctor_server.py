@@ -119,14 +119,18 @@ def _channels(folder: DataFolder, config: Config) -> Iterator[Check]:
             if channel.kind != "mail":
                 secret_of(folder, name, channel)
         except VdiscopeError as error:
-            yield Check("notifications", "error", str(error), "Mend that. A variable must be set for `doctor` too.")
+            yield Check(
+                "notifications", "error", str(error), "Mend that. A variable must be set for `doctor` too."
+            )
     status = read_status(folder)
     if failing := status.get("mail_failing"):
         finding = f"Messages could not be made or delivered for {failing:.0f} of the reports and channels."
         yield Check("notifications", "error", finding, "Read the server's log.")
     if (config.reports or config.channels) and is_served(folder) and "mail_up" not in status:
         finding = "The server runs without its mail process, so it sends nothing."
-        yield Check("notifications", "warning", finding, "Add `--only mail`, unless another server sends them.")
+        yield Check(
+            "notifications", "warning", finding, "Add `--only mail`, unless another server sends them."
+        )
 
 
 def _disk(health: Table, config: Config) -> Check:

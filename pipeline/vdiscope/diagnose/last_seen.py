@@ -1,25 +1,29 @@
 """What each machine has sent lately, read from `samples` itself."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 import duckdb
 
+from vdiscope.model.machines import Estate
+from vdiscope.model.sample_owners import NAMING_TAGS, senders
 from vdiscope.periods import MICROSECOND, Period, from_micros
 from vdiscope.store.samples import LIVE, Samples, origin_of
 
 LATELY = timedelta(minutes=15)
 # An agent's own delay in sending cannot be told from a clock that is this far behind.
 CLOCK_TOLERANCE_SECONDS = 90
+_NAMING = json.dumps(dict.fromkeys(NAMING_TAGS, "TEXT"))
 _LATEST_SECONDS = 90
 _STEADY_WITHIN_SECONDS = 30
 _STEADY_FOR_SECONDS = 300
 
 
 @dataclass
-class Heard:
+class LastSeen:
     # When each object or measurement and counter, in lower case, was last measured.
     counters: dict[tuple[str, str], datetime] = field(default_factory=dict)
     measurements: set[str] = field(default_factory=set)
@@ -54,41 +58,37 @@ def _skew(leads: Sequence[tuple[float, float]]) -> float | None:
     return None
 
 
-def listen(
-    connection: duckdb.DuckDBPyConnection,
-    samples: Samples,
-    period: Period,
-    machine: Callable[[str, str | None], str],
-) -> dict[str, Heard]:
-    """The samples of `period`, and the latest to arrive whatever their times, since a clock may be wrong.
-
-    `machine` takes a host's spelling and, for a VM, the name that vSphere knows inside it.
-    """
+def last_seen(
+    connection: duckdb.DuckDBPyConnection, samples: Samples, period: Period, estate: Estate
+) -> dict[str, LastSeen]:
+    """The samples of `period`, and the latest to arrive whatever their times, since a clock may be wrong."""
     live = [file for file in samples.files() if origin_of(file) == LIVE]
     since = max((file.highest["arrival"] for file in live), default=0) - LATELY // MICROSECOND
     files = {*samples.files_in(period), *(file for file in live if file.highest["arrival"] >= since)}
     # Events, and timings that a probe files under its target, say nothing of a machine's agent.
-    found = connection.execute(f"""
-        SELECT host, guest, measurement, name, counter, arrival, epoch_us(max(time))
+    found = connection.sql(f"""
+        SELECT host, to_json(naming)::TEXT AS tags, measurement, name, counter, arrival, epoch_us(max(time))
         FROM (
             SELECT host, measurement, lower(coalesce(object, measurement)) AS name, lower(counter) AS counter,
-                   CASE WHEN starts_with(measurement, 'vsphere_vm_') THEN tags ->> 'guesthostname' END AS guest,
+                   from_json(tags, '{_NAMING}') AS naming,
                    CASE WHEN origin = '{LIVE}' THEN arrival END AS arrival, time
             FROM {samples.parquet_sql(sorted(files, key=lambda file: file.path))}
             WHERE (({period.sql()}) OR (origin = '{LIVE}' AND arrival >= {since})) AND host IS NOT NULL
               AND measurement NOT IN ('vdi_timing', 'vdi_probe', 'win_eventlog')
         )
-        GROUP BY GROUPING SETS ((host, guest, measurement, name, counter), (host, guest, measurement, arrival))
-    """)
-    heard: dict[str, Heard] = defaultdict(Heard)
-    while batch := found.fetchmany(10_000):
-        for host, guest, measurement, name, counter, arrival, newest in batch:
-            each = heard[machine(host, guest)]
-            each.measurements.add(measurement)
-            if counter is not None:
-                time = from_micros(newest)
-                each.counters[name, counter] = max(time, each.counters.get((name, counter), time))
-            elif arrival is not None:
-                deliveries = each.from_vsphere if measurement.startswith("vsphere_") else each.from_agent
-                deliveries[arrival] = max(newest, deliveries.get(arrival, newest))
-    return dict(heard)
+        GROUP BY GROUPING SETS ((host, naming, measurement, name, counter), (host, naming, measurement, arrival))
+    """).pl()
+    seen: dict[str, LastSeen] = defaultdict(LastSeen)
+    machines = senders(found, estate)
+    for machine, (_, _, measurement, name, counter, arrival, newest) in zip(
+        machines, found.iter_rows(), strict=True
+    ):
+        each = seen[machine]
+        each.measurements.add(measurement)
+        if counter is not None:
+            time = from_micros(newest)
+            each.counters[name, counter] = max(time, each.counters.get((name, counter), time))
+        elif arrival is not None:
+            deliveries = each.from_vsphere if measurement.startswith("vsphere_") else each.from_agent
+            deliveries[arrival] = max(newest, deliveries.get(arrival, newest))
+    return dict(seen)
