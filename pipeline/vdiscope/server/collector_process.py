@@ -6,12 +6,15 @@ for its own. There a crash can store a segment twice, with the same arrival, and
 """
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from deltalake.exceptions import DeltaError
+from filelock import FileLock, Timeout
 
 from vdiscope import supervision
 from vdiscope._collector import Collector, Flush
@@ -57,6 +60,24 @@ def run(folder: DataFolder, address: str, stop: threading.Event, ready: Callable
             stop.wait(_RETRY_SECONDS)
     collector.stop()
     withdraw_url(folder)
+    _store_the_rest(collector, samples)
+
+
+def empty_the_log(folder: DataFolder, config: Config) -> None:
+    """Returns once `samples` holds every write that has been acknowledged so far, with or without a server."""
+    segments = list(folder.wal.glob("*.wal"))
+    deadline = time.monotonic() + config.server.flush_seconds + config.server.stale_seconds
+    while any(path.exists() for path in segments):
+        with suppress(Timeout), FileLock(folder.state / "part-collector.lock", timeout=_POLL_SECONDS):
+            samples = Samples(folder)
+            collector = _open(folder, samples, config, "127.0.0.1:0", [secrets.token_hex()], None)
+            collector.stop()
+            return _store_the_rest(collector, samples)
+        if time.monotonic() > deadline:
+            raise VdiscopeError(f"The server does not store the writes in {folder.wal}. Read its log.")
+
+
+def _store_the_rest(collector: Collector, samples: Samples) -> None:
     try:
         while flush := collector.next_flush(0):
             supervision.beat()
@@ -71,11 +92,23 @@ def _start(folder: DataFolder, samples: Samples, address: str) -> tuple[Collecto
     config = load_config(folder)
     tls = tls_files(folder, config, address)
     tokens = load_tokens(folder)
+    taken = [tokens.write, *filter(None, [tokens.old_write])]
+    return _open(folder, samples, config, address, taken, tls), config
+
+
+def _open(
+    folder: DataFolder,
+    samples: Samples,
+    config: Config,
+    address: str,
+    tokens: list[str],
+    tls: tuple[Path, Path] | None,
+) -> Collector:
     stored = _stored_up_to(samples)
     try:
-        collector = Collector(
+        return Collector(
             listen=address,
-            tokens=[tokens.write, *filter(None, [tokens.old_write])],
+            tokens=tokens,
             wal_dir=durable.make_folder(folder.wal),
             out_dir=durable.make_folder(samples.root / LIVE),
             committed_segment=stored,
@@ -84,7 +117,6 @@ def _start(folder: DataFolder, samples: Samples, address: str) -> tuple[Collecto
         )
     except (OSError, ValueError) as error:
         raise VdiscopeError(f"Cannot take writes on {address}: {error}") from None
-    return collector, config
 
 
 class _Reporter:

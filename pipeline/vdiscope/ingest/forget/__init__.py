@@ -1,0 +1,1 @@
+"""Erases a person, or a period of a machine, from every table and from the disk."""
