@@ -183,6 +183,7 @@ def _load(
     from vdiscope.engine.cycle import Jobs
     from vdiscope.ingest.gathering import Refusal, gather
     from vdiscope.ingest.importing import add_inventory
+    from vdiscope.store.purge import purge
 
     if inventory:
         with progress_bar(inventory.name) as progress:
@@ -205,6 +206,9 @@ def _load(
     if keep:
         jobs.compact()
         jobs.tidy()
+    if loaded.rows and options is None:
+        # Without a server, nothing else would ever delete the files.
+        purge(folder)
     return loaded
 
 
