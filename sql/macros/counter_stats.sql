@@ -1,18 +1,19 @@
--- One row for each series of `samples` in a period, whether the catalog knows it or not, in the counter's own unit. The mean weighs each sample by the time since the one before it, `p95` is over the samples, and `trend_per_hour` is the slope of a least-squares line. To save memory, `parts` shares the series out over several calls, one for each `part` from 0.
+-- One row for each series of `counter_readings` in a period, whether the catalog knows it or not, in the counter's own unit. The mean weighs each sample by the time since the one before it, `p95` is over the samples, and `trend_per_hour` is the slope of a least-squares line. To save memory, `parts` shares the series out over several calls, one for each `part` from 0.
 CREATE OR REPLACE MACRO counter_stats(period_start, period_end, part := 0, parts := 1) AS TABLE
 WITH readings AS NOT MATERIALIZED (
-    SELECT *, hash(host, measurement, object, instance, counter, tags) AS series, epoch(time) AS second
-    FROM stored.samples
-    -- No counter is that large, and the squares behind a slope would overflow.
-    WHERE time >= period_start::TIMESTAMPTZ AND time < period_end::TIMESTAMPTZ AND abs(value) < 1e100
-        AND (parts = 1 OR hash(instance, counter) % parts = part)
+    SELECT *, epoch(time) AS second
+    FROM counter_readings(period_start, period_end)
+    WHERE parts = 1 OR hash(instance, counter) % parts = part
 ),
-weighted AS (
-    -- The first sample stands for as long as the second does, and none for more than 15 minutes.
-    SELECT series, second, value,
-        least(coalesce(second - lag(second) OVER w, lead(second) OVER w - second, 1), 900) AS seconds
+steps AS (
+    SELECT series, second, value, second - lag(second) OVER w AS before, lead(second) OVER w - second AS after
     FROM readings
     WINDOW w AS (PARTITION BY series ORDER BY second)
+),
+weighted AS (
+    -- The first sample, or the first after a gap of over 15 minutes, stands for as long as the next does.
+    SELECT *, CASE WHEN before <= 900 THEN before WHEN after <= 900 THEN after ELSE 60 END AS seconds
+    FROM steps
 ),
 stats AS (
     SELECT
@@ -29,6 +30,12 @@ stats AS (
     FROM weighted
     GROUP BY series
 )
-SELECT host, coalesce(object, measurement) AS object, instance, counter, stats.* EXCLUDE (series), measurement, tags, series
-FROM (SELECT DISTINCT series, host, measurement, object, instance, counter, tags FROM readings)
+SELECT
+    coalesce(machine, name) AS host, coalesce(object, measurement) AS object, instance, counter,
+    stats.* EXCLUDE (series), measurement, tags, series
+FROM (SELECT *, concat_ws('.', rtrim(lower(trim(host)), '.'), lower(tags ->> 'dns_domain')) AS name
+      FROM (SELECT DISTINCT series, host, measurement, object, instance, counter, tags FROM readings)) named
 JOIN stats USING (series)
+-- A VM's display name may be shared, so its id decides.
+LEFT JOIN (SELECT name AS known, vm_id, arg_max(host, time) AS machine FROM stored.machine_names GROUP BY ALL)
+    ON known = name AND vm_id IS NOT DISTINCT FROM if(measurement LIKE 'vsphere_vm_%', tags ->> 'moid', NULL)

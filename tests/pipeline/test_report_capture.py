@@ -167,6 +167,15 @@ def test_a_file_of_one_minute_and_data_that_is_all_sparse_are_no_strays():
     assert main_period(daily, []) == Period(at(), at(1440 * 29 + 1))
 
 
+def test_a_reading_that_cannot_be_true_is_listed_and_in_no_statistic(tmp_path):
+    report = capture(tmp_path, {"Processor(_Total)\\% Processor Time": [10] * 9 + [4000]}, "PC.example.com")
+    [row] = section(report, "Rejected readings").tables[0].rows
+    assert (row["host"], row["counter"], row["value"]) == ("pc", "Processor\\% Processor Time", "4000")
+    listed = section(report, "Every counter").counters
+    assert [(each.host, each.samples, each.max) for each in listed.counters] == [("pc", 9, 10)]
+    assert listed.traces["high"].to_list() == [10] * 9
+
+
 def test_times_are_on_the_site_s_clock(data):
     fill(data, machine("rds01", [100] * 20))
     (data / "vdiscope.toml").write_text('timezone = "Asia/Tokyo"\n')

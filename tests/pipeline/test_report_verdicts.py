@@ -282,7 +282,7 @@ def test_rows_count_for_the_time_that_they_cover(data):
     # Two logs of 5 minutes that never share a minute, and one that goes from 5 minutes to 1.
     slow = log("a", range(0, 60, 5), iops=300) + log("b", range(1, 61, 5), iops=300)
     mixed = log("c", range(0, 45, 5), iops=60, cpu=20) + log("c", range(45, 60), iops=60, cpu=60)
-    with open_scope(DataFolder.at(fill(data, slow + mixed))) as scope:
+    with open_scope(DataFolder.at(fill(data, slow + mixed, "host,pool\n*,office\n"))) as scope:
         # A log's first row stands for 1 minute.
         hosts = {host["host"]: (host["minutes"], host["cpu_pct"]) for host in scope.hosts}
         assert hosts == {"a": (56, None), "b": (56, None), "c": (60, pytest.approx((41 * 20 + 19 * 60) / 60))}

@@ -96,6 +96,7 @@ def _print_summary(scope: Scope, report: Report) -> None:
     timings = tables["Timings"]
     _table(replace(timings, rows=[row for row in timings.rows if row["kind"] != "logon_phase"]))
     _table(tables["Benchmarks"])
+    _table(tables["Rejected readings"], _MOST_MACHINES)
     if gaps := figures.gaps_text(scope):
         print("\nNot evaluated")
         print_wrapped(f"{gaps} The report says what each needs.")

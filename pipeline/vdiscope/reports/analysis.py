@@ -33,6 +33,7 @@ def analysis_report(scope: Scope) -> Report:
         Section("Benchmarks", tables=[figures.benchmarks(scope)]),
         machines_section(scope),
         counters_section(capture),
+        Section("Rejected readings", tables=[figures.rejected(scope)]),
         figures.not_evaluated(scope),
         Section("Files", tables=[_files(scope)]),
     ]

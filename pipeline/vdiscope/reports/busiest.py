@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from vdiscope.periods import Period
 from vdiscope.query.records import Record
 from vdiscope.reports.document import Listing, Section, Table, cell_text, one_line
-from vdiscope.reports.evidence import mean_sql
 from vdiscope.reports.scope import Scope
 
 _MOST_ROWS = 10
@@ -101,10 +100,10 @@ def _people(scope: Scope, stretches: Stretches) -> list[Record]:
 
 
 def _guests(scope: Scope, stretches: Stretches) -> list[Record]:
-    means = ", ".join(f'{mean_sql(scope, name)} AS "mean {name}"' for name in list(_VMS)[1:])
+    means = ", ".join(f'{scope.rollup(name)} AS "mean {name}"' for name in list(_VMS)[1:])
     rows = scope.ask(
         f"""SELECT place, vm, {means}
-            FROM {in_windows("(SELECT * REPLACE (parent_host AS host), host AS vm FROM host_minutes)")}
+            FROM {in_windows("(SELECT * REPLACE (parent_host AS host), host AS vm FROM stored.host_minutes)")}
             GROUP BY place, vm ORDER BY "mean cpu_mhz" DESC, "mean cpu_pct" DESC, vm""",
         **window_values(stretches),
     )
@@ -166,9 +165,9 @@ def busiest_vms(scope: Scope) -> Table:
     more = {
         row["host"]: row
         for row in scope.ask(
-            f"""SELECT host, {mean_sql(scope, "cpu_mhz")} AS cpu_mhz, max(mem_balloon_gb) AS mem_balloon_gb,
+            f"""SELECT host, {scope.rollup("cpu_mhz")} AS cpu_mhz, max(mem_balloon_gb) AS mem_balloon_gb,
                     arg_min(time, (-cpu_pct, time)) FILTER (cpu_pct > 0) AS peak_at
-                FROM host_minutes WHERE time >= $start AND time < $end GROUP BY host"""
+                FROM stored.host_minutes WHERE time >= $start AND time < $end GROUP BY host"""
         )
     }
     rows = [vm | more[vm["host"]] for vm in vms]

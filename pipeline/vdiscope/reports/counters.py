@@ -32,7 +32,6 @@ _MOST_WORST = 15
 _MOST_PLOTS = 6
 _MOST_LEADING = 60
 _POINTS_IN_A_PLOT = 1000
-_SERIES = "hash(host, measurement, object, instance, counter, tags)"
 _IN_PERIOD = "time >= $start AND time < $end AND measurement <> 'vdi_benchmark'"
 
 
@@ -48,7 +47,7 @@ class Capture:
         for which, most in (("origin = 'live'", _MOST_LIVE_VALUES), ("true", _MOST_VALUES)):
             if self._count(which, most) > most:
                 return f"more than {most:,} values"
-        series = self.scope.ask(f"SELECT count(DISTINCT {_SERIES}) AS n FROM samples WHERE {_IN_PERIOD}")
+        series = self.scope.ask("SELECT count(DISTINCT series) AS n FROM counter_readings($start, $end)")
         return f"more than {_MOST_SERIES:,} counters" if series[0]["n"] > _MOST_SERIES else None
 
     def _count(self, which: str, most: int) -> int:
@@ -81,9 +80,8 @@ class Capture:
 
     def traces(self, counters: Sequence[Counter], most: int) -> tuple[timedelta | None, pl.DataFrame]:
         """Series, second, low and high. Every sample if they fit, or else steps that keep their extremes."""
-        wanted = f"""(SELECT {_SERIES} AS series, epoch(time) AS second, value FROM samples
-                      WHERE {_IN_PERIOD} AND abs(value) < 1e100)
-                     WHERE series IN (SELECT unnest($series::UBIGINT[]))"""
+        wanted = """(SELECT *, epoch(time) AS second FROM counter_readings($start, $end))
+                    WHERE series IN (SELECT unnest($series::UBIGINT[]))"""
         series = [each.series for each in counters]
         if max(each.samples for each in counters) <= most:
             sql = f"SELECT series, second, value AS low, value AS high FROM {wanted}"

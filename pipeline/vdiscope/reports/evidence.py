@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-import polars as pl
-
 from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.definitions.rules import Rule
-from vdiscope.model.expressions import POOL_OR_STEM
 from vdiscope.model.formulas import MAX_GAP
 from vdiscope.periods import HOUR, MINUTE, Period
 from vdiscope.query.records import Record
@@ -32,17 +29,6 @@ _OVERVIEW = {
     "aspnet_queue": "ASP.NET queue",
 }
 _BUCKET = "time_bucket($step, time, TIMESTAMPTZ '1970-01-01 00:00Z')"
-
-
-def mean_sql(scope: Scope, metric: str) -> str:
-    """A metric of `host_minutes` over a longer time. A figure per user is a ratio of sums."""
-    figures = scope.site.catalog.figures
-    for total in figures.values():
-        if total.per_user == metric:
-            return f'per_user("{total.name}", users, "{metric}")'
-    if weight := figures[metric].weight:
-        return f'coalesce(weighted_avg("{metric}", nullif("{weight}", 0)), avg("{metric}"))'
-    return f'avg("{metric}")'
 
 
 def finding_plot(scope: Scope, findings: Sequence[Record], span: Period, level: Level) -> Plot | None:
@@ -100,9 +86,9 @@ def overview(scope: Scope, baselines: Sequence[Record]) -> list[Plot]:
         name: title for name, title in (_OVERVIEW | per_user).items() if name in scope.site.catalog.figures
     }
     step = step_for(scope.extent, _MOST_POINTS)
-    means = ", ".join(f'{mean_sql(scope, name)} AS "mean_{name}"' for name in titles)
+    means = ", ".join(f'{scope.rollup(name)} AS "mean_{name}"' for name in titles)
     rows = scope.ask(
-        f"""SELECT host, {_BUCKET} AS at, {means} FROM host_minutes
+        f"""SELECT host, {_BUCKET} AS at, {means} FROM stored.host_minutes
             WHERE time >= $start AND time < $end AND list_contains($hosts, host) GROUP BY 1, 2 ORDER BY 2""",
         step=step,
         hosts=hosts,
@@ -222,17 +208,9 @@ def _readings(scope: Scope, rule: Rule, place: str, instance: str | None, step: 
 
 
 def _members(scope: Scope, pool: str) -> list[str]:
-    hosts = [
-        row["host"]
-        for row in scope.ask(
-            """SELECT DISTINCT host FROM (SELECT time, host FROM host_minutes UNION ALL SELECT time, host FROM timings)
-           WHERE time >= $start AND time < $end"""
-        )
+    return [
+        row["host"] for row in scope.ask("SELECT DISTINCT host FROM timings WHERE pool = $pool", pool=pool)
     ]
-    pools = pl.Series([scope.site.inventory.machine(host).pool for host in hosts], dtype=pl.String)
-    return (
-        pl.DataFrame({"host": hosts, "pool": pools}).filter(POOL_OR_STEM.eq(pl.lit(pool)))["host"].to_list()
-    )
 
 
 def _silence_plot(

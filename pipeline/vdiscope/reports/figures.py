@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vdiscope.display import counted, some_of
 from vdiscope.query.records import Record
 from vdiscope.reports.document import Section, Table, quantity
-from vdiscope.reports.scope import EACH_MINUTE, Scope
+from vdiscope.reports.scope import Scope
 from vdiscope.studies.plateau import on_plateaus_sql
 
 PER_USER = {
@@ -42,6 +42,16 @@ _RESOURCES = {
     "pvs_cache": "PVS cache",
     "experience": "session delays",
 }
+_WORDS = {word: word.upper() for word in ("cpu", "gpu", "iops", "gb", "http", "ica", "pvs", "smb")} | {
+    "appv": "App-V",
+    "aspnet": "ASP.NET",
+    "kbps": "KB/s",
+    "mem": "memory",
+    "mhz": "MHz",
+    "net": "network",
+    "pct": "%",
+    "rtt": "round trip",
+}
 _FIGURE_NAMES = {
     "users": "Users",
     "cpu_pct": "CPU %",
@@ -59,7 +69,7 @@ _FIGURE_NAMES = {
 
 def figure_name(metric: str) -> str:
     """Those of timings and benchmarks are made of words that a site may choose."""
-    words = metric.replace("appv", "App-V").replace("_pct", "_%").replace("_", " ")
+    words = " ".join(_WORDS.get(word, word) for word in metric.replace("mb_per_s", "MB/s").split("_"))
     return _FIGURE_NAMES.get(metric, words[:1].upper() + words[1:])
 
 
@@ -68,21 +78,22 @@ def load(title: str, hosts: Sequence[Record]) -> Table:
 
 
 def cost_per_user(scope: Scope) -> Table:
+    costs = ", ".join(f'{scope.rollup(name)} AS "{name}"' for name in PER_USER)
     rows = scope.ask(
-        f"""WITH m AS (
-               SELECT *, sum(users) OVER (PARTITION BY pool, role, minute) AS together
-               FROM (SELECT {EACH_MINUTE}, host, pool, role, users, cpu_mhz, cpu_pct, mem_used_gb, iops, net_kbps,
-                         COLUMNS('_per_user$')
-                     FROM host_minutes WHERE time >= $start AND time < $end AND users IS NOT NULL
-                         AND {on_plateaus_sql(scope.plateaus)}))
-           SELECT pool, role, count(DISTINCT host) AS machines, max(together) AS users_peak,
-               per_user(cpu_mhz, users, m.cpu_mhz_per_user) AS cpu_mhz_per_user,
-               per_user(cpu_pct, users, m.cpu_pct_per_user) AS cpu_pct_per_user,
-               per_user(mem_used_gb, users, m.mem_gb_per_user) AS mem_gb_per_user,
-               per_user(iops, users, m.iops_per_user) AS iops_per_user,
-               per_user(net_kbps, users, m.net_kbps_per_user) AS net_kbps_per_user
-           FROM m GROUP BY pool, role HAVING users_peak > 0
-           ORDER BY coalesce(role IN ('esxi', 'hyperv'), false) DESC, users_peak DESC, pool, role"""
+        f"""WITH m AS NOT MATERIALIZED (
+                FROM stored.host_minutes
+                WHERE time >= $start AND time < $end AND users IS NOT NULL AND {on_plateaus_sql(scope.plateaus)}),
+            -- A row of a slow log counts in each of its minutes, so that several machines' logs line up.
+            together AS (
+                SELECT pool, role, sum(users) AS users
+                FROM (SELECT time - to_minutes(unnest(range(minutes))) AS time, pool, role, users FROM m)
+                GROUP BY pool, role, time)
+            SELECT costs.*, users_peak
+            FROM (SELECT pool, role, count(DISTINCT host) AS machines, {costs} FROM m GROUP BY pool, role) costs
+            JOIN (SELECT pool, role, max(users) AS users_peak FROM together GROUP BY pool, role) peaks
+                ON costs.pool = peaks.pool AND costs.role IS NOT DISTINCT FROM peaks.role
+            WHERE users_peak > 0
+            ORDER BY coalesce(costs.role IN ('esxi', 'hyperv'), false) DESC, users_peak DESC, 1, 2"""
     )
     return Table(
         "Cost per user",
@@ -155,6 +166,7 @@ def benchmarks(scope: Scope) -> Table:
     headings = {
         "file": "File",
         "test": "Test",
+        "target": "Target",
         "iops": "IOPS",
         "mb_per_s": "MB/s",
         "latency_ms": "Latency ms",
@@ -170,10 +182,10 @@ def benchmarks(scope: Scope) -> Table:
 def rejected(scope: Scope) -> Table:
     """By counter, since a broken one gives the same fault again and again."""
     rows = scope.ask(
-        """SELECT host, counter, reason, count(*) AS readings, min(time) AS first,
-               arg_min(value, time)::VARCHAR AS value
+        """SELECT host, object || '\\' || counter AS counter, reason, count(*) AS readings, min(time) AS first,
+               format('{:g}', arg_min(value, time)) AS value
            FROM rejected_samples WHERE time >= $start AND time < $end
-           GROUP BY host, counter, reason ORDER BY readings DESC, host, counter, reason"""
+           GROUP BY 1, 2, 3 ORDER BY readings DESC, 1, 2, 3"""
     )
     headings = {"host": "Machine", "counter": "Counter", "readings": "Readings", "first": "First at"}
     note = "They cannot be true, so they are in no figure. The `rejected_samples` view has each one."

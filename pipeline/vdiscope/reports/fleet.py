@@ -10,7 +10,6 @@ from vdiscope.periods import MINUTE, Period
 from vdiscope.reports import figures, links
 from vdiscope.reports.clock import step_for, step_text
 from vdiscope.reports.document import Fleet, HeatCell, HeatMap, HeatRow, Section
-from vdiscope.reports.evidence import mean_sql
 from vdiscope.reports.machine_views import machine_views, shown_figures, span_of
 from vdiscope.reports.scope import Scope
 
@@ -54,8 +53,8 @@ def _rows(
     scope: Scope, marks: dict[tuple[str, int], HeatCell], steps: Sequence[Period]
 ) -> dict[str, HeatRow]:
     means = scope.frame(
-        f"""SELECT host, floor(epoch(time - $first) / $seconds)::INTEGER, {mean_sql(scope, "cpu_pct")}
-            FROM host_minutes WHERE time >= $start AND time < $end GROUP BY 1, 2""",
+        f"""SELECT host, floor(epoch(time - $first) / $seconds)::INTEGER, {scope.rollup("cpu_pct")}
+            FROM stored.host_minutes WHERE time >= $start AND time < $end GROUP BY 1, 2""",
         first=steps[0].start,
         seconds=(steps[0].end - steps[0].start).total_seconds(),
     )
@@ -84,9 +83,13 @@ def _groups(scope: Scope, rows: dict[str, HeatRow]) -> tuple[dict[str, list[Heat
     hosts = [host for host in scope.hosts if host["host"] in rows]
     pools: dict[str, list[HeatRow]] = defaultdict(list)
     for host in sorted(hosts, key=lambda host: (host["role"] not in HYPERVISORS, host["host"])):
-        pools[host["pool"] or host["role"] or "other"].append(rows[host["host"]])
+        pools[host["pool"]].append(rows[host["host"]])
     if len(hosts) <= _MOST_ROWS:
-        return pools, ""
+        # A heading for each of many lone machines would only repeat their names.
+        alone = [members[0] for members in pools.values() if len(members) == 1]
+        if len(alone) < 2:
+            return pools, ""
+        return {pool: members for pool, members in pools.items() if len(members) > 1} | {"Others": alone}, ""
     largest = sorted(pools, key=lambda pool: -len(pools[pool]))[:_MOST_POOLS]
     # Stable, so that among equals the hypervisors and the busiest stay first.
     worst = sorted((rows[host["host"]] for host in hosts), key=lambda row: min(map(_rank, row.cells)))

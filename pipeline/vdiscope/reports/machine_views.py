@@ -12,7 +12,7 @@ from vdiscope.reports import links
 from vdiscope.reports.busiest import Stretches, in_windows, listings, window_values
 from vdiscope.reports.clock import step_for
 from vdiscope.reports.document import Figure, Guide, MachineFinding, MachineView, Trace, Window, quantity
-from vdiscope.reports.evidence import change_guides, level_guides, mean_sql
+from vdiscope.reports.evidence import change_guides, level_guides
 from vdiscope.reports.figures import PER_USER, figure_name
 from vdiscope.reports.incidents import anchor
 from vdiscope.reports.scope import Scope
@@ -85,7 +85,7 @@ def machine_views(scope: Scope, extent: Period, figures: Sequence[Figure]) -> di
     return {
         (name := host["host"]): MachineView(
             name,
-            ", ".join(filter(None, (host["role"], host["pool"] and f"pool {host['pool']}"))),
+            ", ".join(filter(None, (host["role"], f"pool {host['pool']}"))),
             host["parent_host"],
             sorted(guests[name]),
             [
@@ -143,14 +143,14 @@ def _windows(
         return []
     starts = [period.aligned(step).start for (_, period), step in zip(stretches, steps, strict=True)]
     columns = ", ".join(
-        f'''{mean_sql(scope, each.name)} AS "mean {each.name}",
+        f'''{scope.rollup(each.name)} AS "mean {each.name}",
             {"min" if each.low_is_bad else "max"}("{each.name}") AS "worst {each.name}"'''
         for each in figures
     )
     rows = scope.frame(
-        f"""SELECT place, floor((epoch(time) - first) / seconds)::INTEGER AS step, {columns}
-            FROM (SELECT * FROM {in_windows("host_minutes")})
-            JOIN (SELECT unnest($firsts::DOUBLE[]) AS first, unnest($seconds::DOUBLE[]) AS seconds,
+        f"""SELECT place, floor((epoch(time) - first_second) / step_seconds)::INTEGER AS step, {columns}
+            FROM (SELECT * FROM {in_windows("stored.host_minutes")})
+            JOIN (SELECT unnest($firsts::DOUBLE[]) AS first_second, unnest($seconds::DOUBLE[]) AS step_seconds,
                          unnest(range(len($firsts))) AS place) USING (place)
             GROUP BY 1, 2 ORDER BY 1, 2""",
         firsts=[each.timestamp() for each in starts],

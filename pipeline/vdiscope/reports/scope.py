@@ -12,6 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import Site, load_site
+from vdiscope.model.rollup import rollup_sql
 from vdiscope.periods import ALL_TIME, MINUTE, Period, floor, from_micros, now
 from vdiscope.query.coverage import Coverage, coverage
 from vdiscope.query.records import Record, records
@@ -22,8 +23,6 @@ from vdiscope.reports.sources import Source, fitted
 from vdiscope.studies.changes import Mark, marks
 from vdiscope.studies.plateau import Plateau, stated_plateaus
 
-# Repeats a row of `host_minutes` for each minute that it stands for, so that slow logs of several machines line up.
-EACH_MINUTE = "epoch_us(time) // 60000000 - unnest(range(minutes)) AS minute"
 # Agents, the collector and the jobs together take a few minutes. Beyond this, data has stopped.
 STALE_AFTER = 15 * MINUTE
 
@@ -44,7 +43,12 @@ class Scope:
 
     def frame(self, sql: str, **values: object) -> pl.DataFrame:
         """As `ask`, for many rows."""
-        return self.connection.sql(sql, params=self._ends(sql) | values).pl()
+        rows: pl.DataFrame = self.connection.sql(sql, params=self._ends(sql) | values).pl()
+        return rows
+
+    def rollup(self, figure: str) -> str:
+        """Its aggregate over rows of `stored.host_minutes` or `figures_between`."""
+        return rollup_sql(self.site.catalog, figure)
 
     def _ends(self, sql: str) -> dict[str, object]:
         return {name: time for name, time in vars(self.period).items() if f"${name}" in sql}

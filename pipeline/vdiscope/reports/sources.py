@@ -28,14 +28,13 @@ def fitted(checks: Sequence[Coverage], source: Source | None) -> list[Coverage]:
 
 
 def _fitted(why_not: str, source: Source) -> str | None:
-    if why_not.startswith("needs some disk I/O"):
-        return "needs some disk I/O"
     if _OF_AN_AGENT.fullmatch(why_not):
         return None
-    ways = _ALTERNATIVES.split(why_not.removeprefix("needs "))
+    opening = "needs some disk I/O, with " if why_not.startswith("needs some disk I/O, with ") else "needs "
+    ways = _ALTERNATIVES.split(why_not.removeprefix(opening))
     if not any(_OF_A_HYPERVISOR.search(way) or _OF_WINDOWS.search(way) for way in ways):
         return why_not
     own = [
         way for way in ways if ("esxtop" in way if source == "esxtop" else not _OF_A_HYPERVISOR.search(way))
     ]
-    return f"needs {own[0]}" if own else None
+    return opening + own[0] if own else None

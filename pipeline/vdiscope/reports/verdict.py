@@ -10,7 +10,7 @@ from vdiscope.query.records import Record
 from vdiscope.reports.clock import duration_text
 from vdiscope.reports.document import Level, Tile, Verdict, quantity
 from vdiscope.reports.figures import benchmarks
-from vdiscope.reports.scope import EACH_MINUTE, STALE_AFTER, Scope
+from vdiscope.reports.scope import STALE_AFTER, Scope
 
 # Most rules need readings over this long.
 _FEWEST_MINUTES = 10
@@ -78,13 +78,7 @@ def tiles(scope: Scope) -> list[Tile]:
         return []
     ran, skipped = _checks(scope)
     users = scope.ask(
-        f"""WITH m AS (SELECT {EACH_MINUTE}, host, parent_host, users
-                      FROM host_minutes WHERE time >= $start AND time < $end AND users IS NOT NULL)
-           SELECT max(users) AS most FROM (
-               SELECT sum(users) AS users FROM (
-                   SELECT minute, users_once(parent_host, users) AS users
-                   FROM m GROUP BY minute, coalesce(parent_host, host))
-               GROUP BY minute)"""
+        "SELECT max(users) AS most FROM (SELECT sum(users) AS users FROM users_between($start, $end) GROUP BY time)"
     )[0]["most"]
     found = [Tile(f"{len(scope.hosts):,}", "machine" if len(scope.hosts) == 1 else "machines")]
     if users is not None:
