@@ -1,4 +1,4 @@
-"""Alert rules, and their runbooks. The rules read `incidents`, so they hold no level of their own."""
+"""Alert rules, and their runbooks. The rules read `alerts`, so they follow the policy and hold no level."""
 
 import re
 from pathlib import Path
@@ -15,6 +15,10 @@ from .queries import FRESH, GOING_ON
 
 RUNBOOKS = Path(__file__).resolve().parent.parent / "docs" / "runbooks.md"
 _EXPRESSIONS = "__expr__"
+_ONLY_A_WARNING = (
+    "a.severity = 'warning' AND r.kind = 'saturation' "
+    "AND a.incident_id NOT IN (SELECT incident_id FROM lasting WHERE severity = 'critical')"
+)
 
 
 def runbook_entries() -> dict[str, str]:
@@ -42,13 +46,9 @@ def runbooks() -> Dashboard:
 
 def alerts() -> dict[str, Any]:
     rules = [
-        _on_incidents(
-            "critical", "Critical incident", "latest_severity = 'critical' AND i.kind <> 'silence'"
-        ),
-        _on_incidents(
-            "warning", "Saturation warning", "latest_severity = 'warning' AND i.kind = 'saturation'"
-        ),
-        _on_incidents("silence", "Machines are silent", "i.kind = 'silence'"),
+        _on_threads("critical", "Critical incident", "a.severity = 'critical' AND a.rule <> 'silence'"),
+        _on_threads("warning", "Saturation warning", _ONLY_A_WARNING),
+        _on_threads("silence", "Machines are silent", "a.rule = 'silence'"),
         _rule(
             "no-fresh-data",
             "vdiscope has no fresh data",
@@ -62,17 +62,20 @@ def alerts() -> dict[str, Any]:
     return {"apiVersion": 1, "groups": [group]}
 
 
-def _on_incidents(uid: str, title: str, where: str) -> dict[str, Any]:
-    # Each text is a label, and a changed label is a new alert. So they are those of the finding that was found first,
-    # or in a critical spell found critical first.
-    sql = f"""SELECT incident_id AS incident, latest_severity AS severity, f.title AS problem,
-    concat_ws(' on ', coalesce(f.host, f.pool), f.parent_host) AS place, coalesce(r.advice, '') AS next_step, findings
-FROM (FROM incidents WHERE {GOING_ON}) AS i JOIN findings f USING (incident_id) LEFT JOIN rules r ON r.rule = f.rule
-WHERE {where}
-QUALIFY row_number() OVER (PARTITION BY incident_id ORDER BY
-    CASE WHEN latest_severity = 'critical' AND f.critical_since >= i.critical_since
-        THEN f.critical_since + to_minutes(coalesce(r.minutes, 0)) END,
-    found_at, f.rule, f.host, f.pool, f.instance) = 1"""
+def _on_threads(uid: str, title: str, where: str) -> dict[str, Any]:
+    # Each text is a label, and a changed label is a new alert. So they are those of the thread's first message.
+    sql = f"""WITH lasting AS (
+    SELECT thread_id, incident_id, severity, count(*) AS findings FROM alerts
+    WHERE state = 'notified' AND over_at IS NULL AND incident_id IN (SELECT incident_id FROM incidents WHERE {GOING_ON})
+    GROUP BY ALL
+), a AS (
+    FROM alerts WHERE thread_id IN (SELECT thread_id FROM lasting)
+    QUALIFY row_number() OVER (PARTITION BY thread_id ORDER BY severity, time, rule, host, pool, instance) = 1
+)
+SELECT a.incident_id AS incident, a.severity, a.title AS problem, a.thread_id AS thread,
+    concat_ws(' on ', coalesce(a.host, a.pool), a.parent_host) AS place, coalesce(r.advice, '') AS next_step, findings
+FROM a JOIN lasting USING (thread_id, severity) LEFT JOIN rules r ON r.rule = a.rule
+WHERE {where}"""
     summary = "{{ .Labels.problem }}, first at {{ .Labels.place }} (findings: {{ .Values.A }}). {{ .Labels.next_step }}"
     # The rule files have already waited, and a query that fails is reported once, by the last alert.
     return _rule(uid, title, sql, summary=summary, dashboard="fleet") | {

@@ -204,5 +204,5 @@ def test_the_example_in_the_manual_loads(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "reports.md").read_text(encoding="utf-8")
     (tmp_path / "vdiscope.toml").write_text("\n".join(re.findall(r"(?s)```toml\n(.*?)```", manual)))
     config = load_config(DataFolder.at(tmp_path))
-    assert config.sends_mail
+    assert config.reports
     assert (config.smtp.security, config.smtp.port_number) == ("starttls", 587)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from vdiscope.cli.muting import mute
 from vdiscope.cli.options import Data, From, To, data_folder
 from vdiscope.cli.output import terminal_text
 from vdiscope.errors import VdiscopeError
@@ -34,6 +35,9 @@ def report(
     send: Annotated[
         str | None, typer.Option(metavar="NAME", help="Mail [reports.NAME] of vdiscope.toml now.")
     ] = None,
+    test: Annotated[
+        str | None, typer.Option(metavar="CHANNEL", help="Only send a test message to this channel.")
+    ] = None,
     start: From = None,
     end: To = None,
     timezone: Annotated[
@@ -45,6 +49,7 @@ def report(
 ) -> None:
     """Write a report as one HTML page, or mail it."""
     from vdiscope.config.settings import load_config
+    from vdiscope.notify.notices import send_test
     from vdiscope.notify.smtp import deliver, failure_text
     from vdiscope.reports.kinds import build_report
     from vdiscope.reports.mail import compose
@@ -52,6 +57,10 @@ def report(
 
     folder = data_folder(data)
     config = load_config(folder)
+    if test:
+        send_test(folder, config, test)
+        log.info("%s took the test message.", test)
+        return
     mailed = config.reports.get(send) if send else None
     if send and not mailed:
         known = f" It has: {', '.join(config.reports)}." if config.reports else ""
@@ -83,3 +92,4 @@ def _zone(name: str) -> tzinfo:
 
 def register(app: typer.Typer, export: typer.Typer) -> None:
     app.command()(report)
+    app.command()(mute)

@@ -1,6 +1,7 @@
 """The `[channels.NAME]` and `[[routes]]` tables of `vdiscope.toml`: who is told, and how."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -34,7 +35,7 @@ def _hours(text: str) -> str:
     return text
 
 
-def matches(name: str | None, patterns: list[str]) -> bool:
+def matches(name: str | None, patterns: Sequence[str]) -> bool:
     """A name also matches itself, whatever characters it holds."""
     return name is not None and any(
         name.lower() == each.lower() or fnmatchcase(name.lower(), each.lower()) for each in patterns
@@ -97,11 +98,6 @@ class NotifySettings(Model):
     @property
     def notifies_warnings(self) -> bool:
         return any(route.severity == "warning" for route in self.routes)
-
-    @property
-    def sends_mail(self) -> bool:
-        """Whether `serve` has anything to send. A report with no cron is only sent by hand."""
-        return bool(self.all_channels) or any(report.cron for report in self.reports.values())
 
     @field_validator("reports")
     @classmethod

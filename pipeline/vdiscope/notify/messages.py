@@ -26,7 +26,7 @@ def as_mail(config: Config, name: str, report: Report) -> Mail:
 
 
 def lines_of(report: Report) -> list[str]:
-    """For a chat: the incidents in full, and a section's tables only where it has no incidents."""
+    """For a chat: the incidents in full, and the tables that need no more room than a phone has."""
     lines = [report.verdict.detail]
     for section in report.sections:
         lines.append(section.text)
@@ -34,10 +34,10 @@ def lines_of(report: Report) -> list[str]:
             lines += [card.title] * (card.title != report.verdict.headline)
             lines += [f"{label}: {fact}" for label, fact in card.facts]
             lines += [f"What to do: {card.advice}"] * bool(card.advice)
-    if not any(section.cards for section in report.sections):
-        for table in (table for section in report.sections for table in section.tables):
+        for table in (each for each in section.tables if each.rows and not each.brief):
+            lines.append(f"{section.title}:")
             for row in table.rows[:_MOST_ROWS]:
-                cells = (row[name] for name in table.mail_columns if row[name] is not None)
+                cells = (row[name] for name in table.columns if row[name] is not None)
                 lines.append("; ".join(map(report.cell_text, cells)))
             lines += [f"And {len(table.rows) - _MOST_ROWS:,} more."] * (len(table.rows) > _MOST_ROWS)
     return [one_line(line, 600) for line in lines if line]

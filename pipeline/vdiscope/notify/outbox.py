@@ -19,7 +19,8 @@ from vdiscope.periods import now
 
 log = logging.getLogger(__name__)
 
-Spans = dict[str, list[tuple[datetime, datetime]]]
+# No trouble is worse or wider than this, so nothing that format 1 mailed is mailed again.
+_UNSURPASSED = 10**9
 
 
 class Event(BaseModel):
@@ -66,10 +67,30 @@ class Progress(BaseModel):
     last_run: datetime | None = None
 
 
+class Told(BaseModel):
+    """A trouble that a channel has heard of."""
+
+    key: str
+    severity: Severity
+    rank: int
+    summary: str
+    machines: int = 0
+    # When each of its subjects was in trouble.
+    spans: dict[str, list[tuple[datetime, datetime]]] = {}
+    is_open: bool = False
+    wants_recovery: bool = False
+    missing_since: datetime | None = None
+
+    @property
+    def last_seen_at(self) -> datetime:
+        return max(end for spans in self.spans.values() for _, end in spans)
+
+
 class ChannelLog(BaseModel):
     # Nothing from before the channel was set up is owed.
     since: datetime
-    told: Spans = {}
+    reminded_until: datetime | None = None
+    told: list[Told] = []
 
 
 class Notice(BaseModel):
@@ -141,13 +162,31 @@ def upgrade_from_format_1(folder: DataFolder) -> None:
     outbox = Outbox()
     for name, progress in old["reports"].items():
         if progress["schedule"] == "incident":
-            outbox.channels[name] = ChannelLog(since=progress["since"], told=progress["told"])
+            told = [
+                Told(
+                    key="",
+                    severity="critical",
+                    rank=_UNSURPASSED,
+                    summary="",
+                    machines=_UNSURPASSED,
+                    spans=dict.fromkeys(_spellings(subject), spans),
+                    is_open=True,
+                )
+                for subject, spans in progress["told"].items()
+            ]
+            outbox.channels[name] = ChannelLog(since=progress["since"], told=told)
         else:
             outbox.reports[name] = Progress.model_validate(progress)
     for letter in old["letters"]:
         mail = Mail.model_validate(letter | {"text": letter["message"]})
         outbox.queue.append(Queued.model_validate(letter | {"to": letter["report"], "content": mail}))
     outbox.save(folder)
+
+
+def _spellings(subject: str) -> list[str]:
+    """Format 1 gave all namesakes their domains. Now the first of them keeps the short name."""
+    rule, place, instance = json.loads(subject)
+    return [subject, json.dumps([rule, place and place.partition(".")[0], instance])]
 
 
 def _path(folder: DataFolder) -> Path:

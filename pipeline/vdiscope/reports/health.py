@@ -1,13 +1,11 @@
 """The morning mail: what is wrong, for whom, and what to do."""
 
-from dataclasses import replace
-
-from vdiscope.query.records import Record
 from vdiscope.reports import figures
 from vdiscope.reports.capacity import headroom_section
-from vdiscope.reports.document import Report, Section, Table, Verdict, quantity
+from vdiscope.reports.document import Report, Section, Table, quantity
 from vdiscope.reports.fleet import estate_section, machines_section
-from vdiscope.reports.incidents import card, incident_section, incident_table
+from vdiscope.reports.incidents import incident_section, incident_table
+from vdiscope.reports.recurring import recurring_incidents, recurring_table
 from vdiscope.reports.scope import Scope
 from vdiscope.reports.verdict import health_verdict, tiles
 
@@ -23,14 +21,17 @@ _FAILURES = {
 
 
 def health_report(scope: Scope) -> Report:
-    lasting = [each for each in scope.incidents if each["lasts"]]
+    recurring = recurring_incidents(scope)
+    incidents = [each for each in scope.incidents if each["incident_id"] not in recurring]
+    lasting = [each for each in incidents if each["lasts"]]
     start = scope.period.start
     sections = [
         incident_section(scope, "New incidents", [each for each in lasting if each["started_at"] >= start]),
         incident_section(
             scope, "Continuing incidents", [each for each in lasting if each["started_at"] < start]
         ),
-        incident_section(scope, "Ended incidents", [each for each in scope.incidents if not each["lasts"]]),
+        incident_section(scope, "Ended incidents", [each for each in incidents if not each["lasts"]]),
+        _recurring(scope, [thread for threads in recurring.values() for thread in threads]),
         _silent(scope),
     ]
     if scope.extent:
@@ -48,22 +49,8 @@ def health_report(scope: Scope) -> Report:
     )
 
 
-def incident_report(scope: Scope, incident: Record) -> Report:
-    shown = card(scope, incident)
-    state = "It is still going on." if incident["ended_at"] is None else "It has ended."
-    findings = replace(shown.findings, title="", note="", brief=("title", "host", "worst", "level"))
-    return Report(
-        "Critical incident",
-        f"Began {scope.clock.text(incident['started_at'], year=True)} ({scope.clock.zone})",
-        Verdict(
-            "critical",
-            incident["summary"],
-            f"{state} No further mail follows, unless it eases and turns critical again.",
-        ),
-        [Section("What happened", cards=[shown]), Section("Findings", tables=[findings])],
-        clock=scope.clock,
-        simulated=scope.simulated,
-    )
+def _recurring(scope: Scope, threads: list[str]) -> Section:
+    return Section("Recurring trouble", tables=[recurring_table(scope, threads)] if threads else [])
 
 
 def _silent(scope: Scope) -> Section:
