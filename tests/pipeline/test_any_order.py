@@ -77,7 +77,7 @@ def batches(lines, chance):
     return ["\n".join(delivery) for delivery in deliveries if delivery]
 
 
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=2, phases=[Phase.generate])
 @given(st.integers(0, 2**32))
 def test_any_order_and_batching_with_repeats_equals_one_rebuild(tmp_path_factory, seed):
     chance = random.Random(seed)

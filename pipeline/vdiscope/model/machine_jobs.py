@@ -177,11 +177,8 @@ def _machines(work: Work) -> None:
     # Asked for before anything is written, so that a crash in between loses nothing.
     if changed := union([*_renamed(old_names, names, old_rows), *_changed(old_rows, rows)]):
         work.invalidate(MACHINES, changed)
-    if (
-        old_names.height != names.height
-        or old_names.join(names, on=["time", "full_name"], how="anti").height
-        or namesakes
-    ):
+    key = ["time", "full_name", "is_namesake"]
+    if old_names.height != names.height or old_names.join(names, on=key, how="anti").height:
         _rename_other_days(work, namesakes, days)
     for name in sorted({*names.filter("is_namesake")["host"]} - {*old_names["host"]}):
         log.info("%s keeps its domain, since another machine has the same short name.", name)
