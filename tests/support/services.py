@@ -40,7 +40,7 @@ class Seaweed:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         session = boto3.Session(_KEY, _SECRET, region_name="us-east-1")
-        once = Config(retries={"total_max_attempts": 1}, read_timeout=5)
+        once = Config(retries={"total_max_attempts": 1}, read_timeout=30)
         self.client = session.client("s3", endpoint_url=self.endpoint, config=once)
 
     def start(self):

@@ -9,7 +9,7 @@ from vdiscope.store.declaration import SAMPLES, Job, TablesByName
 from vdiscope.store.samples import LIVE, origin_of
 from vdiscope.store.table import TableFile, estimated_rows
 
-_RAW_ROWS_AT_ONCE = 7_000_000
+_RAW_ROWS_AT_ONCE = 4_000_000
 _DERIVED_ROWS_AT_ONCE = 600_000
 # Below this, a separate pass costs more than reading the rows between two periods.
 _FEW_ROWS = 200_000

@@ -85,7 +85,6 @@ def _site_queries(site: Site) -> dict[str, str]:
                 for name, rule in site.rules.items()
             ),
         ),
-        "naming": f"SELECT {site.config.analysis.keep_domains} AS keep_domains",
         "metrics": _rows(
             columns(texts="metric unit about needs"),
             ({"metric": metric.name, **dict(metric)} for metric in site.catalog.figures.values()),

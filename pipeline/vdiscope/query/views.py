@@ -114,7 +114,6 @@ def macros() -> dict[str, str]:
 
 
 def views(catalog: Catalog) -> list[View]:
-    from vdiscope.definitions.names import QUALIFIED
     from vdiscope.model.rollup import extremes
 
     peaks = [
@@ -129,7 +128,6 @@ def views(catalog: Catalog) -> list[View]:
     expansions = {
         "metrics": _columns(catalog.figures.values()),
         "peaks": _columns(peaks),
-        "qualified_name": QUALIFIED.pattern,
         "session_metrics": _columns(catalog.session_metrics.values()),
     }
     return [

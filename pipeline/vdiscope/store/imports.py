@@ -48,8 +48,13 @@ def entry_key(samples: Table, origin: str) -> str:
     return f"{samples.key}/{origin}/_import.json"
 
 
-def list_imports(samples: Samples) -> list[Import]:
-    return [_entry(samples, origin) for origin in sorted(set(map(origin_of, samples.files())) - {LIVE})]
+def list_imports(samples: Samples, sha256: str | None = None) -> list[Import]:
+    """All of them, or those of the file with that hash."""
+    origins = sorted(set(map(origin_of, samples.files())) - {LIVE})
+    if sha256 is None:
+        return [_entry(samples, origin) for origin in origins]
+    alike = (_entry(samples, origin) for origin in origins if origin[:HASH_DIGITS] == sha256[:HASH_DIGITS])
+    return [entry for entry in alike if entry.is_of(sha256)]
 
 
 def _entry(samples: Samples, origin: str) -> Import:
