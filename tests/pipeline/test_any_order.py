@@ -22,6 +22,8 @@ VIEWS = [
     "timings",
     "findings",
     "incidents",
+    "causes",
+    "affected_people",
 ]
 # Two stretches a day apart. The first runs across midnight.
 STRETCHES = [range(790, 900), range(2260, 2320)]

@@ -5,39 +5,15 @@ from datetime import UTC, datetime
 import pytest
 
 import harness
-from harness import at, derive, fill, nanos, rows, run
+from harness import at, derive, fill, nanos, rows
 from made_up import OFFICE
+from made_up_lines import cpu, delay, disk, esx, launch, on, sent, sessions, store_file
 from vdiscope.config.folder import DataFolder
 from vdiscope.engine.cycle import Jobs
 from vdiscope.periods import MINUTE, floor, now
 from vdiscope.server import jobs_process
 
 END = 120
-
-
-def sent(minutes, *points):
-    return [f"{point} {nanos(at(minute))}" for minute in minutes for point in points]
-
-
-def sessions(host, count):
-    return rf"w,host={host},objectname=Terminal\ Services Active_Sessions={count}"
-
-
-def on(vm, parent, ready=0):
-    return f"vsphere_vm_cpu,source={vm},esxhostname={parent},cpu=0 ready_summation={ready}i"
-
-
-def esx(host, cpu):
-    return f"vsphere_host_cpu,source={host},cpu=instance-total usage_average={cpu}"
-
-
-def disk(host, seconds):
-    fields = f"Disk_Transfers_persec=50,Avg._Disk_sec/Transfer={seconds}"
-    return rf"w,host={host},objectname=PhysicalDisk,instance=0\ C: {fields}"
-
-
-def delay(host, ms):
-    return rf"w,host={host},objectname=User\ Input\ Delay\ per\ Session,instance=2 Max_Input_Delay={ms}"
 
 
 @pytest.fixture(scope="module")
@@ -85,11 +61,48 @@ def test_silence_spares_only_empty_machines_that_were_switched_off(folder):
     ]
 
 
-def test_the_end_of_an_imported_file_is_not_silence(data, tmp_path):
-    (tmp_path / "saved.lp").write_text("\n".join(sent(range(10), sessions("saved", 9))) + "\n")
-    fill(data, "\n".join(sent(range(60), sessions("live", 9))))
-    run("import", tmp_path / "saved.lp", "--data", data)
-    assert rows(data, "FROM findings") == []
+def test_a_machine_is_silent_where_its_file_goes_on_and_it_had_users(data):
+    whole = [*sent(range(120), sessions("steady", 9)), *sent(range(30), sessions("gone", 7), sessions("empty", 0))]
+    store_file(data, "all.lp", [*whole, *sent([*range(60), *range(90, 120)], sessions("paused", 4))])
+    store_file(data, "own.lp", sent(range(10), sessions("saved", 9)))
+    fill(data, "
+".join(sent(range(200), sessions("live", 9))))
+    assert rows(data, "SELECT host, severity, started_at, ended_at, users_affected FROM findings ORDER BY 1") == [
+        {"host": "gone", "severity": "critical", "started_at": at(30), "ended_at": at(120), "users_affected": 7},
+        {"host": "paused", "severity": "critical", "started_at": at(60), "ended_at": at(90), "users_affected": 4},
+    ]
+
+
+def test_a_drained_host_may_be_off_for_a_weekend_and_a_probe_may_not_stop(data):
+    probe = "vdi_timing,host={},kind=broker,name=xml ms=80,ok=true"
+    lines = sent([*range(40), 3 * 1440], sessions("steady", 9), sessions("nightly", 0))
+    lines += sent(range(40, 3 * 1440, 10), sessions("steady", 9))
+    lines += [*sent(range(40), probe.format("dead")), *sent(range(3), probe.format("by-hand"))]
+    fill(data, "
+".join(lines))
+    assert rows(data, "SELECT summary, started_at FROM incidents") == [
+        {"summary": "No data on dead (probe xml)", "started_at": at(40)}
+    ]
+    derive(data, silent_until=at(8 * 1440))
+    assert rows(data, "SELECT severity FROM findings WHERE host = 'nightly'") == [{"severity": "warning"}]
+
+
+def test_a_slow_clock_hides_no_trouble_and_is_no_silence(data, monkeypatch):
+    present = floor(now(), MINUTE)
+
+    def deliver(minutes):
+        """Each minute of `slow` is stamped two hours early."""
+        monkeypatch.setattr(harness, "now", lambda: present + minutes[-1] * MINUTE)
+        points = [(0, cpu("right", 5)), (120, cpu("slow", 99)), (120, sessions("slow", 9))]
+        stamped = (f"{point} {nanos(present + (m - behind) * MINUTE)}" for m in minutes for behind, point in points)
+        fill(data, "
+".join(stamped))
+
+    deliver(range(-30, -3))
+    deliver(range(-3, 0))
+    assert rows(data, "SELECT summary FROM incidents WHERE going_on(ended_at, stale_at, now())") == [
+        {"summary": "CPU saturated on slow"}
+    ]
 
 
 def test_when_every_agent_stops_the_clock_shows_it(data):
@@ -118,10 +131,6 @@ def test_a_summary_names_no_disk_when_several_are_slow(data):
     assert rows(data, "SELECT summary, findings FROM incidents") == [
         {"summary": "Slow storage on a", "findings": 2}
     ]
-
-
-def launch(host, name, seconds):
-    return f"vdi_timing,host={host},kind=appv_launch,name={name},cold=false ms={seconds * 1000},ok=true"
 
 
 @pytest.mark.parametrize(
@@ -157,10 +166,6 @@ def test_a_slow_launch_long_after_slow_storage_is_not_its_symptom(data):
         "storage",
         "appv",
     ]
-
-
-def cpu(host, percent):
-    return f"w,host={host},objectname=Processor,instance=_Total Percent_Processor_Time={percent}"
 
 
 def told(data, lines, inventory=None):

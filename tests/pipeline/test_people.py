@@ -58,7 +58,11 @@ def test_user_tells_one_persons_bad_line_from_the_hosts_trouble(folder):
     ("arguments", "message"),
     [
         (["user", "ben"], r"could be corp\ben or lab\ben"),
-        (["user", "anna", "--to", "2020-01-01"], "has no session in that period"),
+        (
+            ["user", "anna", "--to", "2020-01-01"],
+            "no session in that period. They were last seen at 2026-03-02 10:39 UTC on rds",
+        ),
+        (["user", "ana"], r"Did you mean corp\anna?"),
         (["user", "anna", "--from", "yesterday"], '"yesterday" is not a time'),
         (["explain", "esx11", "cpu_pct"], "Did you mean esx1"),
         (["explain", "esx1", "iop"], "Did you mean iops"),

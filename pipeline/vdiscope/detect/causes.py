@@ -17,7 +17,7 @@ _LEADS = (15 * MINUTE, 120 * MINUTE)
 # Trouble can be felt before it passes a rule's level, so a cause may also begin a little late.
 _LAGS = (5 * MINUTE, 60 * MINUTE)
 # Trouble this far past its critical level can be the cause however long it has stood.
-_DEPTH_THAT_NEEDS_NO_ONSET = 1.25
+WELL_PAST_CRITICAL = 1.25
 _ENOUGH = 0.5
 
 
@@ -46,7 +46,7 @@ class Evidence(Generic[_Cause]):
     of: timedelta
     # How long before the symptom it began or grew worse. Negative if it was after.
     lead: timedelta
-    # Whether its timing or its depth allows it to be the cause at all.
+    # Whether its timing allows it to be the cause at all.
     plausible: bool
     # From 0 to 1.
     score: float
@@ -94,7 +94,7 @@ def _weigh(
     after = bisect_left(cause.onsets, start)
     lead = max((start - onset for onset in cause.onsets[max(after - 1, 0) : after + 1]), key=_onset_fit)
     onset = _onset_fit(lead)
-    stood = cause.spans[0].start <= start and (may_stand or cause.depth >= _DEPTH_THAT_NEEDS_NO_ONSET)
+    stood = cause.spans[0].start <= start and may_stand
     score = length(covered) / whole * (1 + onset + cause.depth / 2) / 3
     return Evidence(cause, covered, whole, lead, onset >= _ENOUGH or stood, score)
 

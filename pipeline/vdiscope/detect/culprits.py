@@ -43,15 +43,16 @@ class _Load:
     process: str | None = None
     # A queue is slow under a high load and also when the service behind it slows, and then nobody is to blame.
     queue: bool = False
+    unit: str = ""
 
 
-_STORAGE = _Load("iops", "iops", process="io_per_s", queue=True)
+_STORAGE = _Load("iops", "iops", process="io_per_s", queue=True, unit="IOPS")
 LOADS = {
     "cpu": _Load("cpu_mhz", "cpu_pct", "cpu_pct", "cpu_pct"),
     "memory": _Load("mem_used_gb", "mem_used_gb", "mem_gb", "mem_gb"),
     "storage": _STORAGE,
     "pvs_cache": _STORAGE,
-    "network": _Load("net_kbps", queue=True),
+    "network": _Load("net_kbps", queue=True, unit="KB/s"),
 }
 
 
@@ -113,6 +114,10 @@ class _Shares:
 
     def total(self, period: Period) -> float | None:
         return None if (means := self.means(period)) is None else float(means.sum())
+
+    def names_anyone(self, period: Period) -> bool:
+        means = self.means(period)
+        return means is not None and any(any(self._who[each]) for each in np.flatnonzero(means))
 
     def most(self, during: Period, before: Period, whole: "_Shares | None" = None) -> _Rise | None:
         """`whole` is the machine's own figure, which also holds what is not listed here."""
@@ -190,7 +195,7 @@ class _Usage:
         if load.queue and not found.load_rose:
             return found
         inside = self._inside(host, load, during)
-        if inside is None and load.process == "io_per_s":
+        if load.process == "io_per_s" and self._of_programs(host, load.process).total(during) is None:
             # Few logs have each process's I/O. One that woke up with the load is then the best evidence.
             busy = self._inside(host, LOADS["cpu"], during)
             inside = busy and replace(busy, share=None)
@@ -209,14 +214,20 @@ class _Usage:
         program = most("process_minutes", load.process, "process", "user_name")
         # One program may do the same in every session.
         program = program or most("process_minutes", load.process, "process")
-        session = most("user_minutes", load.session, "user_name")
-        session = session or most("process_minutes", load.process, "user_name")
+        # Programs with their owners are the better measure of a session, as they show the services beside it.
+        if load.process and self._of_programs(host, load.process).names_anyone(during):
+            session = most("process_minutes", load.process, "user_name")
+        else:
+            session = most("user_minutes", load.session, "user_name")
         if program:
             process, *owner = program.who
             # Where the source gives no owner, a session that rose as much as the program must be the one.
             user_name = next(filter(None, [*owner, *(session.who if session else [])]), None)
             return Culprit(host, user_name, process, share=program.share)
         return session and Culprit(host, session.who[0], share=session.share)
+
+    def _of_programs(self, host: str, value: str) -> _Shares:
+        return self._shares("process_minutes", "host", host, value, "user_name")
 
     def phase(self, host: str | None, pool: str, during: Period) -> Culprit | None:
         """The usual is the pool's, since one machine sees few logons."""

@@ -9,17 +9,19 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from vdiscope.detect.causes import Ranking, rank
+from vdiscope.detect.causes import WELL_PAST_CRITICAL, Ranking, rank
 from vdiscope.detect.culprits import LOADS
 from vdiscope.detect.episodes import Episode, Index
 from vdiscope.detect.windows import MACHINES_THAT_SHOW_A_POOL
 from vdiscope.periods import MINUTE
 
 _TOGETHER = 15 * MINUTE
+# Machines with nothing else in common.
+_AT_ONCE = 5 * MINUTE
 # Launches and logons are rare, so the first slow ones on two machines may be this far apart.
 _TOGETHER_IF_RARE = 75 * MINUTE
-# An array and a collector serve machines of any hypervisor and pool.
-_SHARED_BY_ALL = ("storage", "agent")
+# An array and a collector serve machines of any hypervisor and pool. It takes so many machines to point to one.
+_SHARED_BY_ALL = {"storage": 3, "agent": 2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,9 +112,11 @@ def _can_cause(cause: Episode, effect: Episode) -> bool:
 
 def _may_stand(cause: Episode, effect: Episode) -> bool:
     """Whether the cause is known to have such effects, so that it may have begun long before this one."""
-    if cause.lead.resource == effect.lead.resource:
-        return effect.lead.shared or cause.lead.host is None or effect.lead.is_part
-    return cause.is_felt
+    lead = effect.lead
+    if cause.lead.resource == lead.resource and (lead.shared or lead.is_part or cause.lead.host is None):
+        return True
+    # An effect with a culprit of its own, such as one logon phase, needs no older explanation.
+    return effect.culprit.name is None and (cause.is_felt or cause.depth >= WELL_PAST_CRITICAL)
 
 
 def _begun_together(episodes: Iterable[Episode]) -> Iterator[tuple[Episode, Episode]]:
@@ -131,12 +135,15 @@ def _begun_together(episodes: Iterable[Episode]) -> Iterator[tuple[Episode, Epis
             found = chains[(*like, lead.resource, lead.kind)]
             before = found[-1][-1] if found else None
             together = _TOGETHER_IF_RARE if lead.rule_table == "timings" else _TOGETHER
+            together = _AT_ONCE if like[0] == "all" else together
             if before and episode.start <= min(before.start + together, before.recurs_until):
                 found[-1].append(episode)
             else:
                 found.append([episode])
-    for (like_what, *_), found in chains.items():
+    for (like_what, _, resource, _), found in chains.items():
         for chain in found:
+            if like_what == "all" and len({each.lead.host for each in chain}) < _SHARED_BY_ALL[resource]:
+                continue
             if len(chain) > 1:
                 members = chain if like_what == "host" else _without_own_culprits(chain)
                 yield from pairwise(members)

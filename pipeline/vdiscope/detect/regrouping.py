@@ -99,7 +99,11 @@ def _regroup(work: Work, changed: Period, frontier: _Frontier) -> None:
 
     shapes = {output.name: output.columns for output in work.job.outputs}
     people = _people(work.read("finding_people", span.widened(MINUTE, NO_TIME)), parts)
-    grouped = tables_of(found, staying, people, work.site.rules, shapes)
+    rules = {
+        name: rule.model_copy(update={"unit": work.site.unit_of(rule)})
+        for name, rule in work.site.rules.items()
+    }
+    grouped = tables_of(found, staying, people, rules, shapes)
     # A run that died may have left rows of incidents that it did not get to store.
     known = pl.col("incident_id").is_in(stored["incident_id"].implode())
     left_over = ~known & (pl.col("time") < near.end)

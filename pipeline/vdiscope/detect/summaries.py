@@ -70,7 +70,7 @@ def summarise(incident: Incident) -> tuple[Summary, list[Candidate]]:
     head = _head(incident)
     lead = head.lead
     alike = [each for each in incident.episodes if each.lead.resource == lead.resource]
-    roots = [each for each in alike if each.cause is None and each.lead.is_part == lead.is_part] or [head]
+    roots = [each for each in alike if _is_beside(each, head)] or [head]
     host, pool = _place(roots, alike)
     culprit = _culprit(head, roots, alike)
     words = _culprit_words(culprit, lead, host, _detail(findings))
@@ -126,6 +126,12 @@ def _head(incident: Incident) -> Episode:
         )
 
     return min(incident.episodes, key=order)
+
+
+def _is_beside(episode: Episode, head: Episode) -> bool:
+    """Whether it is at fault as the head is. A hypervisor that one VM's own use tips over is not."""
+    tipped = on_hypervisor(episode) and not (on_hypervisor(head) or head.lead.shared)
+    return episode.cause is None and episode.lead.is_part == head.lead.is_part and not tipped
 
 
 def _name(findings: Iterable[Finding]) -> str:
@@ -330,12 +336,19 @@ def _candidates(incident: Incident, summary: Summary, head: Episode, culprit: Cu
 
 
 def _size(finding: Finding) -> str | None:
-    metric = finding.definition.metric if finding.definition else finding.rule
-    if finding.typical is None or metric == "failed":
+    rule = finding.definition
+    if finding.typical is None or not (rule and rule.unit) or finding.kind == "silence":
         return None
-    usual = f", against {number_text(finding.expected)} expected" if finding.expected else ""
+
+    def amount(value: float) -> str:
+        if rule.unit == "ms" and value >= 1000:
+            return f"{number_text(value / 1000)} s"
+        return f"{number_text(value)}{'' if str(rule.unit).startswith('%') else ' '}{rule.unit}"
+
+    usual = f", against {amount(finding.expected)} expected" if finding.expected else ""
+    place = f"on {finding.host}" if finding.host else f"in {finding.pool}"
     short = " That rests on a short capture." if finding.short_capture else ""
-    return f"{metric} was typically {number_text(finding.typical)} on {finding.host or finding.pool}{usual}.{short}"
+    return f"The typical reading {place} was {amount(finding.typical)}{usual}.{short}"
 
 
 def _load_words(lead: Finding, culprit: Culprit) -> str | None:
@@ -343,6 +356,6 @@ def _load_words(lead: Finding, culprit: Culprit) -> str | None:
     if rose is None or culprit.load is None or culprit.usual is None:
         return None
     figures = (
-        f"{LOADS[lead.resource].vm} went from {number_text(culprit.usual)} to {number_text(culprit.load)}"
+        f"{LOADS[lead.resource].unit} went from {number_text(culprit.usual)} to {number_text(culprit.load)}"
     )
     return f"The load rose: {figures}." if rose else f"The load does not account for it: {figures}."

@@ -9,7 +9,7 @@ import polars as pl
 from duckdb import DuckDBPyConnection
 
 from vdiscope.definitions.site import Site
-from vdiscope.detect.causes import rank
+from vdiscope.detect.causes import WELL_PAST_CRITICAL, rank
 from vdiscope.detect.rules import inputs_of
 from vdiscope.display import counted, number_text, some_of
 from vdiscope.periods import MINUTE, Period, overlap, union, without
@@ -125,7 +125,9 @@ def _from_findings(
             worst["culprit"],
             worst["incident_id"],
         )
-        may_stand = came_into_it or any(each["is_felt"] for each in findings)
+        may_stand = (
+            came_into_it or worst["depth"] >= WELL_PAST_CRITICAL or any(each["is_felt"] for each in findings)
+        )
         yield _Candidate(spans, onsets, worst["depth"], cause), may_stand
 
 
