@@ -7,6 +7,10 @@ import pyarrow.parquet as pq
 from faults import cpu
 from flight_client import value
 from harness import Served, at, fill, nanos, rows, run
+from vdiscope.config.folder import DataFolder
+from vdiscope.engine import retention
+from vdiscope.engine.cycle import Jobs
+from vdiscope.store.opening import storage_of
 
 ANNA, BEN = "CORP\\\\żaneta", "CORP\\\\ben"
 
@@ -90,3 +94,23 @@ def test_an_import_that_is_undone_leaves_the_disk_at_once(data, tmp_path):
         run("import", "--data", data, "--undo", wrong)
         assert value(server, "SELECT count(*) FROM host_minutes") == 1
     assert files_with(data, "żaneta") == files_with(data, "wrong.lp") == []
+
+
+def test_a_person_is_erased_from_a_store_on_s3_and_from_its_cache(on_s3):
+    data = fill(on_s3("shared"), minutes(range(3)))
+    run("forget", "--data", data, "--user", "żaneta", "--yes")
+    assert files_with(data, "żaneta") == []
+    storage = storage_of(DataFolder.at(data))
+    for key in storage.objects.sizes("tables"):
+        storage.copy_to(key, data / "bucket" / key)
+    assert (files_with(data / "bucket", "żaneta"), bool(files_with(data / "bucket", "ben"))) == ([], True)
+
+
+def test_findings_and_incidents_that_the_retention_has_frozen_lose_the_name_too(data):
+    jobs = Jobs(DataFolder.at(fill(data, minutes(range(15)))))
+    assert {"affected_people", "findings"} <= {name.split("/")[1] for name in files_with(data, "żaneta")}
+    incidents = rows(data, "SELECT count(*) FROM incidents")
+    retention.drop_samples(jobs.tables.samples, jobs.tables.samples.files())
+    run("forget", "--data", data, "--user", "żaneta", "--yes")
+    assert files_with(data, "żaneta") == []
+    assert rows(data, "SELECT count(*) FROM incidents") == incidents
