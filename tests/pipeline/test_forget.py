@@ -112,6 +112,7 @@ def estate(minutes_of_rds01):
             cpu(at(minute), 20, host="rds01.lab.example") if minute >= 10 else "",
             f"w,host=hv01,objectname=Hyper-V\\ Hypervisor\\ Virtual\\ Processor,"
             f"instance=RDS02:Hv\\ VP\\ 0 Percent_Total_Run_Time=30 {time}",
+            f"w,host=hv01,objectname=Hyper-V\\ VM\\ Vid\\ Partition,instance=RDS02 Pages=9 {time}",
         ]
         if minute in minutes_of_rds01:
             vm = (

@@ -31,7 +31,7 @@ def forget(
     end: To = None,
     every_mention: Annotated[
         bool,
-        typer.Option("--every-mention", help="With --user: also samples that hold the name in other ways."),
+        typer.Option("--every-mention", help="Also erase samples that hold the name in other ways."),
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Erase without asking.")] = False,
     data: Data = None,
@@ -44,21 +44,21 @@ def forget(
     from vdiscope.periods import parse_period
     from vdiscope.server.collector_process import empty_the_log
 
-    if (user is None) == (host is None):
+    if bool(user) == bool(host and host.strip()):
         raise VdiscopeError("Name either a person with --user, or a machine with --host.")
-    if every_mention and user is None:
-        raise VdiscopeError("--every-mention is for --user.")
     if not (folder := data_folder(data)).exists():
         raise VdiscopeError(f"{folder.root} is not a data folder. Name one with --data.")
     jobs = Jobs(folder)
     jobs.own_ledger()
     zone = jobs.site.config.zone
     period = parse_period(start, end, zone)
-    person = None if user is None else Person(user, period, every_mention)
+    person = Person(user, period, every_mention) if user else None
     empty_the_log(folder, jobs.site.config)
     # So that the newest data has its machines' names, and shows in the list.
     jobs.derive(seconds=0)
-    erasure = Erasure(jobs, person or machine_called(host or "", period, jobs.tables, jobs.site))
+    erasure = Erasure(
+        jobs, person or machine_called(host or "", period, jobs.tables, jobs.site, every_mention)
+    )
     with progress_bar("Looking") as progress:
         found = erasure.look(progress)
     _print(found, zone, output)

@@ -32,7 +32,7 @@ def senders(labels: pl.DataFrame, estate: Estate) -> pl.Series:
         moid=pl.when(measurement.str.contains("vsphere_vm_")).then(tag("moid")),
         parent=pl.when(measurement.str.contains("vsphere_vm_")).then(tag("esxhostname")),
     )
-    return estate.hosts(named["name"], named["moid"].fill_null(_on(named["parent"])))
+    return estate.hosts(named["name"], named["moid"].fill_null(on_hypervisor(named["parent"])))
 
 
 def listed_vms(labels: pl.DataFrame, estate: Estate, catalog: Catalog) -> pl.Series:
@@ -53,8 +53,9 @@ def listed_vms(labels: pl.DataFrame, estate: Estate, catalog: Catalog) -> pl.Ser
         ),
         pl.lit(None, pl.String),
     )
-    return estate.hosts(labels.with_columns(vm=vm)["vm"], _on(labels["host"]))
+    return estate.hosts(labels.with_columns(vm=vm)["vm"], on_hypervisor(labels["host"]))
 
 
-def _on(hypervisors: pl.Series) -> pl.Series:
+def on_hypervisor(hypervisors: pl.Series) -> pl.Series:
+    """The `vm_id` of a VM that has no id of its own."""
     return pl.select(NO_ID + pl.lit(each_name(hypervisors, short_name))).to_series()

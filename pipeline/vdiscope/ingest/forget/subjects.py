@@ -13,7 +13,7 @@ from vdiscope.definitions.site import Site
 from vdiscope.engine.tables import Tables
 from vdiscope.errors import VdiscopeError
 from vdiscope.model.expressions import is_measurement, tag
-from vdiscope.model.sample_owners import listed_vms, senders, stored_estate
+from vdiscope.model.sample_owners import listed_vms, on_hypervisor, senders, stored_estate
 from vdiscope.model.timings import EVENTS
 from vdiscope.periods import HOUR, Period
 from vdiscope.store.derived import during
@@ -82,9 +82,8 @@ class Person:
         return found | self.is_mentioned(labels) if self.every_mention else found
 
     def is_mentioned(self, labels: pl.DataFrame) -> pl.Series:
-        # As in Profile_anna.vhdx.
-        loosely = rf"(^|[^\pL\pN]){self._name}($|[^\pL\pN])"
-        return labels.select(pl.any_horizontal(_has(pl.col("instance", "tags", "text"), loosely))).to_series()
+        texts = pl.col("instance", "tags", "text")
+        return labels.select(pl.any_horizontal(_has(texts, _loosely(self.sought)))).to_series()
 
     def rows(self, texts: Sequence[str], cadence: timedelta, frozen_before: datetime) -> pl.Expr:
         own = [_has(pl.col(name), f"^{self._account}$") for name in ("user_name", "person") if name in texts]
@@ -137,6 +136,7 @@ class Machine:
     period: Period
     tables: Tables
     site: Site
+    every_mention: bool = False
     sought = ""
 
     def owns(self, labels: pl.DataFrame, period: Period) -> pl.Series:
@@ -147,12 +147,19 @@ class Machine:
             listed_vms(labels, estate, self.site.catalog),
             estate.hosts(forwarded),
         ]
-        return pl.select(
-            pl.any_horizontal(pl.lit(each).eq_missing(self.host) for each in machines)
-        ).to_series()
+        owned = [pl.lit(each).eq_missing(self.host) for each in machines]
+        # A hypervisor also lists its VMs in objects that the catalog does not read, as in Vcpu(7:NAME:9:vmx).
+        lists_vms = is_measurement("esxtop") | _has(pl.col("object"), "^hyper-v ")
+        for name, vm_id in (
+            estate.names.filter(host=self.host).drop_nulls().select("name", "vm_id").iter_rows()
+        ):
+            is_part = _has(pl.col("instance"), f"(^|:){pl.escape_regex(name)}(:|$)")
+            owned.append(lists_vms & is_part & pl.lit(on_hypervisor(labels["host"])).eq_missing(vm_id))
+        found = labels.select(pl.any_horizontal(owned)).to_series()
+        return found | self.is_mentioned(labels) if self.every_mention else found
 
     def is_mentioned(self, labels: pl.DataFrame) -> pl.Series:
-        return pl.repeat(False, labels.height, eager=True)
+        return labels.select(_has(pl.col("instance"), _loosely(self.host))).to_series()
 
     def rows(self, texts: Sequence[str], cadence: timedelta, frozen_before: datetime) -> pl.Expr:
         time, period = pl.col("time"), self.period
@@ -168,11 +175,18 @@ class Machine:
         return {}
 
 
-def machine_called(name: str, period: Period, tables: Tables, site: Site) -> Machine:
+def machine_called(
+    name: str, period: Period, tables: Tables, site: Site, every_mention: bool = False
+) -> Machine:
     """`name` is as the views have it, or else any name that the machine itself sends."""
     estate = stored_estate(tables, site, period)
-    known = full_name(name) in estate.names["host"]
-    return Machine(full_name(name) if known else estate.hosts(pl.Series([name]))[0], period, tables, site)
+    host = full_name(name) if full_name(name) in estate.names["host"] else estate.hosts(pl.Series([name]))[0]
+    return Machine(host, period, tables, site, every_mention)
+
+
+def _loosely(name: str) -> str:
+    """As in Profile_anna.vhdx."""
+    return rf"(^|[^\pL\pN]){pl.escape_regex(name)}($|[^\pL\pN])"
 
 
 def _has(text: pl.Expr, pattern: str) -> pl.Expr:
