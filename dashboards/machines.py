@@ -4,6 +4,7 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .board import board, host_variable
+from .fleet import causes
 from .panels import (
     ANY_HOST,
     COUNT,
@@ -196,6 +197,11 @@ def session_host() -> Dashboard:
             order="sum(cpu_pct) DESC NULLS LAST, 1",
         ),
         *_programs(),
+        causes(
+            "Causes and culprits",
+            "The candidates for each incident that touched these machines in this range. Rank 1 is the likely cause.",
+            f"{OVERLAPS_RANGE} AND incident_id IN (SELECT incident_id FROM findings WHERE {CHOSEN})",
+        ),
         findings(),
     ]
     choose = host_variable("Host", hosts_where("(role IN ('session-host', 'desktop') OR role IS NULL)"))

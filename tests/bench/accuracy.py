@@ -16,6 +16,7 @@ import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -74,7 +75,7 @@ def raised_by_vdiscope(data, view):
         Raised(
             *(row[name] for name in ("host", "pool", "resource", "severity", "started_at", "last_seen_at")),
             summary=row["rule"],
-            culprit=row.get("culprit"),
+            culprit=row["culprit"] if view == "incidents" else None,
             members=tuple(members.get(row["incident_id"], ())) if view == "incidents" else (),
         )
         for row in rows(data, f"FROM {view} ORDER BY started_at")
@@ -120,6 +121,10 @@ def at_once(raised, fault):
     return raised.end >= fault.start - SLACK and (fault.end is None or raised.start <= fault.end + SLACK)
 
 
+def time_shared(fault, raised):
+    return min(raised.end, fault.end or raised.end) - max(raised.start, fault.start)
+
+
 def touches(raised, fault):
     """The fault was going on at that place and time."""
     on_machine = {raised.host, *raised.members} & {*fault.affected}
@@ -132,11 +137,14 @@ def shows(raised, fault):
 
 def names_the_cause(raised, fault, *, pools_by_host):
     """The right resource on the machine at fault, or for a whole pool on that pool."""
+    hypervisors = [name for name in fault.affected if re.match("esx|hv", name)]
     if not fault.host:
+        # A pool on one hypervisor cannot be told from that hypervisor.
         place = raised.pool == fault.pool and (pools_by_host or raised.host is None)
+        place |= hypervisors == [raised.host]
     elif fault.culprit.vm:
         # What is short is its hypervisor's, so either may be named.
-        place = raised.host == fault.host or bool(re.match("esx|hv", raised.host or ""))
+        place = raised.host in (fault.host, *hypervisors)
     else:
         place = raised.host == fault.host
     return shows(raised, fault) and place
@@ -166,7 +174,7 @@ def score_faults(estate, findings, incidents, counts, say, *, pools_by_host=Fals
         if fault.culprit.names and (estate.plan.per_session_from or not fault.culprit.process):
             marks["culprit"] = any(shows(each, fault) and names_the_culprit(each, fault) for each in near)
         elif right and not fault.culprit.names:
-            marks["nobody"] = not any(blames_someone(each, fault) for each in right)
+            marks["nobody"] = not blames_someone(max(right, key=partial(time_shared, fault)), fault)
         for group in ("overlapping" if fault.overlapping else fault.shape, "all"):
             for mark, passed in marks.items():
                 counts[group, mark, True] += passed

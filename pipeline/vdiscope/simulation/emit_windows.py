@@ -60,6 +60,8 @@ def _system(state: State) -> Iterator[pl.Series]:
         "Avg. Disk sec/Read": _glitched(state, "disk", disk.read_ms / 1000, 429.5),
         "Avg. Disk sec/Write": disk.write_ms / 1000,
     }
+    if fleet.rough:  # Little's law
+        disk_counters["Avg. Disk Queue Length"] = (state["iops"] * state["disk_ms"] / 1000).round(3)
     yield points.counters("win_diskio", "PhysicalDisk", "0 C:", disk_counters)
     # Agents are configured unevenly: with `Instances = ["*"]` alone, Telegraf leaves the total out.
     with_total = Points(state, state["agent_reports"] & (np.arange(len(fleet)) % 2 == 0))

@@ -129,7 +129,7 @@ class _Model:
         steady = noise.wobble("incident load", 0.006)
         # A program cannot ask for much more than the machine has.
         burst = np.clip(1.05 * capacity - usual, 0, usual * self.burst * noise.drift("burst", 0.15, 1))
-        fault = np.maximum(dial["guest_load"] * capacity * steady - usual - burst, 0)
+        fault = np.maximum(dial["guest_load"] * capacity * steady - usual, 0)
         fault += dial["scan_load"] * capacity * wobble
         demand = usual + burst + fault
         asked = np.minimum(demand, capacity)
