@@ -62,9 +62,7 @@ class _Thread:
 
     def stands_for(self, alert: Alert) -> bool:
         lead = self.lead
-        if (self.over_at and self.over_at <= alert.time) or (
-            self.recurring and not (alert.earlier_machines or self.wider)
-        ):
+        if self.recurring and not (alert.earlier_machines or self.wider):
             return False
         if alert.rank <= self.kinds.get(alert.kind, -1):
             return True
@@ -103,11 +101,8 @@ def decide(
     ready = [_unmuted(each, mutes) for members in incidents.values() for each in _in_context(members)]
     ready = [_unmuted(each, mutes) for each in with_recurrence(ready, settled)]
     decided = [each for each in ready if not each.is_heard]
-    threads: dict[str, list[_Thread]] = defaultdict(list)
-    for alert in sorted((each for each in ready if each.is_heard), key=order):
-        _place(alert, threads[alert.incident_id], warnings)
     notifications: list[Notification] = []
-    for thread in (thread for each in threads.values() for thread in each):
+    for thread in _threads((each for each in ready if each.is_heard), warnings):
         name = "|".join([*thread.lead.subject, thread.lead.severity, thread.lead.started_at.isoformat()])
         thread_id = hashlib.sha256(name.encode()).hexdigest()[:12]
         told = list(_messages(thread, thread_id))
@@ -206,20 +201,25 @@ def _end_of_mute(alert: Alert, time: datetime, mutes: Sequence[Mute]) -> datetim
     return max((end for mute, end in ends if end and mute.covers(hosts, alert.pool)), default=None)
 
 
-def _place(alert: Alert, threads: list[_Thread], warnings: bool) -> None:
-    thread = next((each for each in reversed(threads) if each.stands_for(alert)), None)
-    if thread is None:
-        milder = [
-            each
-            for each in threads
-            if each.lead.rank < alert.rank and (each.over_at is None or alert.time < each.over_at)
-            if warnings or each.lead.rank > Rank.WARNING
-        ]
-        worse = alert.lasts_longer or any(
-            alert.kind == "slowness" or alert.kind in each.kinds for each in milder
-        )
-        threads.append(thread := _Thread(alert, "worse" if worse else "new", alert.earlier_machines > 0))
-    thread.add(alert)
+def _threads(alerts: Iterable[Alert], warnings: bool) -> list[_Thread]:
+    threads: list[_Thread] = []
+    open_by_incident: dict[str, list[_Thread]] = defaultdict(list)
+    for alert in sorted(alerts, key=order):
+        known = open_by_incident[alert.incident_id]
+        known[:] = [each for each in known if each.over_at is None or alert.time < each.over_at]
+        thread = next((each for each in reversed(known) if each.stands_for(alert)), None)
+        if thread is None:
+            milder = [
+                each
+                for each in known
+                if each.lead.rank < alert.rank and (warnings or each.lead.rank > Rank.WARNING)
+            ]
+            worse = alert.lasts_longer or any(alert.kind in ("slowness", *each.kinds) for each in milder)
+            thread = _Thread(alert, "worse" if worse else "new", alert.earlier_machines > 0)
+            threads.append(thread)
+            known.append(thread)
+        thread.add(alert)
+    return threads
 
 
 def _messages(thread: _Thread, thread_id: str) -> Iterator[Notification]:

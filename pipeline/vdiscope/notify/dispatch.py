@@ -80,7 +80,7 @@ class _Channel:
                 continue
             # What outlasts a route's closed hours is sent when they begin.
             routes = self._routes(thread, self.present)
-            in_time = thread.lasts or (
+            in_time = (thread.lasts and thread.is_fresh) or (
                 thread.period.end > self.present - _RECENT and self._routes(thread, row.time)
             )
             if not (routes and in_time and self.came_live(thread)):
@@ -109,8 +109,8 @@ class _Channel:
             if gone or (own and not any(thread.lasts for thread in own)):
                 entry.is_open = False
                 if entry.wants_recovery:
-                    thread = max(own, key=lambda each: each.period.end, default=None)
-                    yield Item(entry.key, "resolved", entry.severity, entry.summary, self.present, thread)
+                    latest = max(own, key=lambda each: each.period.end, default=None)
+                    yield Item(entry.key, "resolved", entry.severity, entry.summary, self.present, latest)
         self.log.told = [
             each for each in self.log.told if each.is_open or each.last_seen_at > self.present - _REMEMBERED
         ]

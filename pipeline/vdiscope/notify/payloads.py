@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable
 from html import escape
+from typing import Any
 
 from vdiscope.notify.outbox import Event
 
-Payload = dict[str, object]
+Payload = dict[str, Any]
 # Teams takes 28 KB, of which the card's own structure needs some.
 _TEAMS_BYTES = 20_000
 _SLACK_BLOCKS, _SLACK_SECTION = 50, 3000

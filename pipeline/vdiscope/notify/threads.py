@@ -35,6 +35,8 @@ class Thread:
     # When each subject was in trouble. Late data can change an id, but leaves these overlapping what they were.
     spans: dict[str, list[Period]] = field(default_factory=dict)
     lasts: bool = False
+    # Whether its incident goes on at present, and not merely at the end of an old backlog.
+    is_fresh: bool = False
     cleared: bool = True
     # In order. A thread of recurring trouble has none, or only reminders.
     rows: list[Row] = field(default_factory=list)
@@ -64,6 +66,8 @@ def read_threads(scope: Scope, since: datetime, reminded_since: datetime) -> lis
         rows[row["thread_id"]].append(
             Row(row["time"], row["reason"], row["summary"], row["machines"], row["rank"])
         )
+    going_on = "SELECT incident_id FROM incidents WHERE going_on(ended_at, stale_at, $present)"
+    fresh = {row["incident_id"] for row in scope.ask(going_on, present=scope.as_of)}
     threads: dict[str, Thread] = {}
     for alert in scope.ask(
         f"FROM stored.alerts WHERE {chosen} ORDER BY rank DESC, time, thread_id", **values
@@ -81,7 +85,7 @@ def read_threads(scope: Scope, since: datetime, reminded_since: datetime) -> lis
             thread.pools.update(filter(None, [alert["pool"]]))
             thread.lasts |= alert["over_at"] is None
             thread.cleared &= alert["cleared"]
-            thread.rows = rows[name]
+            thread.rows, thread.is_fresh = rows[name], thread.incident_id in fresh
     return list(threads.values())
 
 
