@@ -24,8 +24,9 @@ class _Pace(NamedTuple):
 # The second finds a leak that comes in lumps, such as one with each print job.
 _PACES = (_Pace(STEP, 9, 7), _Pace(4 * STEP, 6, 5))
 LOOK_BACK = max(pace.stretch * pace.stretches for pace in _PACES)
-# Smaller programs are not followed, and slower growth is not listed. The rules' levels are above these.
-_LEAST_SIZE = {"mem_gb": 0.25, "handles": 2000}
+_FOLLOWED_FROM = {"mem_gb": 0.25, "handles": 2000}
+# Small programs often grow for a while by chance. The rules' levels are no lower than these.
+_LISTED_FROM = {"mem_gb": 1.0, "handles": 10_000.0}
 _LEAST_PER_HOUR = {"mem_gb": 0.025, "handles": 100}
 _MOST_HANDLES = 2**24
 
@@ -47,16 +48,18 @@ def process_sizes(minutes: pl.DataFrame) -> pl.DataFrame:
     return (
         minutes.drop_nulls("process")
         .group_by(pl.col("time").dt.truncate(STEP), *_PROGRAM[:-1])
-        .agg(pl.col(list(_LEAST_SIZE)).min())
-        .unpivot(list(_LEAST_SIZE), index=["time", *_PROGRAM[:-1]], variable_name="metric", value_name="size")
-        .filter(pl.col("size") >= _by_metric(_LEAST_SIZE))
+        .agg(pl.col(list(_FOLLOWED_FROM)).min())
+        .unpivot(
+            list(_FOLLOWED_FROM), index=["time", *_PROGRAM[:-1]], variable_name="metric", value_name="size"
+        )
+        .filter(pl.col("size") >= _by_metric(_FOLLOWED_FROM))
     )
 
 
 def leaks(sizes: pl.DataFrame, earlier: pl.DataFrame, hosts: pl.DataFrame) -> pl.DataFrame:
     """Those of `sizes` that leak. `earlier` is the `LOOK_BACK` before them, and `hosts` has `mem_available_gb`."""
     known = pl.concat([earlier, sizes]).with_columns(program=pl.struct(_PROGRAM).rank("dense"))
-    wanted = known[earlier.height :]
+    wanted = known[earlier.height :].filter(pl.col("size") >= _by_metric(_LISTED_FROM))
     paces = pl.concat(_growth(wanted, known, pace) for pace in _PACES)
     growth = paces.unique(["program", "time"], keep="first")
     free = hosts.group_by("host", pl.col("time").dt.truncate(STEP)).agg(free=pl.col("mem_available_gb").min())
@@ -99,7 +102,7 @@ def _by_metric(levels: dict[str, float]) -> pl.Expr:
 
 
 def _sizes(work: Work) -> None:
-    names = ["time", *_PROGRAM[:-1], *_LEAST_SIZE]
+    names = ["time", *_PROGRAM[:-1], *_FOLLOWED_FROM]
     parts = (
         work.read("process_minutes", names=names, where=share) for share in work.shares("process_minutes")
     )
