@@ -68,7 +68,7 @@ def test_incidents_are_new_continuing_or_ended(troubled):
     report = build(troubled, start=at(35), end=at(120))
     titles = {each.title: [card.title for card in each.cards] for each in report.sections if each.cards}
     assert titles == {
-        "New incidents": ["CPU saturated on new", "No data on gone (agent)"],
+        "New incidents": ["CPU saturated on new", "No data on gone"],
         "Continuing incidents": ["CPU saturated on old"],
         "Ended incidents": ["CPU saturated on ended"],
     }
@@ -125,6 +125,20 @@ def test_evidence_has_the_readings_the_levels_and_the_finding(troubled):
     assert [value for _, value in plot.series[0].points] == [20] * 20 + [100] * 20 + [20] * 30
     assert sorted(guide.value for guide in plot.guides) == [80, 95]
     assert [(span.start, span.end) for span in plot.spans] == [(at(20).timestamp(), at(40).timestamp())]
+
+
+def test_a_card_names_the_process_and_its_owner_and_draws_its_load(data):
+    lines = [machine("rds", [30] * 50)]
+    for minute in range(50):
+        stamp, cpu = nanos(at(minute)), 5 if minute < 10 else 100
+        lines += [
+            f'vdi_session,host=rds,session_id=2 user="anna",state="active",logon_time=1772440000i {stamp}',
+            f"vdi_process,host=rds,session_id=2,process=excel cpu={cpu},private_bytes=1e8 {stamp}",
+        ]
+    report = build(fill(data, "\n".join(lines), "host,cpu_cores\nrds,8\n"), "analysis")
+    [card] = section(report, "Incidents").cards
+    assert {"anna", "excel"} <= set(re.findall(r"\w+", card.title + dict(card.facts).get("Culprit", "")))
+    assert [value for _, value in card.plot.series[0].points] == pytest.approx([0.05] * 10 + [1] * 40)
 
 
 def test_old_data_is_shown_but_never_as_the_present(troubled, tmp_path):
@@ -187,8 +201,8 @@ def test_a_single_sample_says_so(data):
 
 
 def analyzed(tmp_path, header, cells):
-    rows = [f'"{at(minute):%m/%d/%Y %H:%M:%S}.000",{cells}' for minute in range(30)]
-    (tmp_path / "log.csv").write_text("\n".join([header, *rows, ""]))
+    lines = [f'"{at(minute):%m/%d/%Y %H:%M:%S}.000",{cells}' for minute in range(30)]
+    (tmp_path / "log.csv").write_text("\n".join([header, *lines, ""]))
     done = run("analyze", "log.csv", cwd=tmp_path)
     return done.stdout, text_of((tmp_path / "vdiscope-analysis.html").read_text(encoding="utf-8"))
 

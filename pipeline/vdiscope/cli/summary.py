@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
 from vdiscope.cli.options import OutputFormat
@@ -84,7 +85,7 @@ def _print_summary(scope: Scope, report: Report) -> None:
     print(f"{'Simulated data: ' * scope.simulated}{_held(scope).text}")
     _incidents(scope, report.verdict)
     if "Busiest processes" in tables:
-        _table(tables["Busiest processes"], _MOST_MACHINES)
+        _table(_on_clock(tables["Busiest processes"], scope), _MOST_MACHINES)
     _table(_without(tables["Worst counters"], "path", "level"), _MOST_COUNTERS)
     _table(tables["Cost per user"])
     for sentence in figures.plateau_sentences(scope):
@@ -96,10 +97,18 @@ def _print_summary(scope: Scope, report: Report) -> None:
     timings = tables["Timings"]
     _table(replace(timings, rows=[row for row in timings.rows if row["kind"] != "logon_phase"]))
     _table(tables["Benchmarks"])
-    _table(tables["Rejected readings"], _MOST_MACHINES)
+    _table(_on_clock(tables["Rejected readings"], scope), _MOST_MACHINES)
     if gaps := figures.gaps_text(scope):
         print("\nNot evaluated")
         print_wrapped(f"{gaps} The report says what each needs.")
+
+
+def _on_clock(table: Table, scope: Scope) -> Table:
+    rows = [
+        row | {name: scope.clock.text(cell) for name, cell in row.items() if isinstance(cell, datetime)}
+        for row in table.rows
+    ]
+    return replace(table, rows=rows)
 
 
 def _without(table: Table, *columns: str) -> Table:
@@ -166,8 +175,9 @@ def _incidents(scope: Scope, verdict: Verdict) -> None:
         known = dict(facts(scope, incident))
         worst = known.get("Worst") and f"worst {known['Worst']}"
         print_wrapped(", ".join(filter(None, (known["When"], known.get("Affected"), worst))), " " * 10)
-        if "Critical" in known:
-            print_wrapped(f"Critical: {known['Critical']}", " " * 10)
+        for label in ("Culprit", "Detail", "Follows", "Basis", "Critical"):
+            if label in known:
+                print_wrapped(f"{label}: {known[label]}", " " * 10)
         if index < _MOST_ADVICE and incident["advice"]:
             print_wrapped(incident["advice"], " " * 10)
     if len(scope.incidents) > _MOST_INCIDENTS:

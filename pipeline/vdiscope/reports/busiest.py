@@ -64,21 +64,27 @@ def _processes(scope: Scope, stretches: Stretches, most: int, together: bool = F
     """A mean is over all the minutes with process data, so a program that ran for half of them counts half."""
     if not stretches:
         return []
-    busiest = "cpu_pct DESC, busy_cpus DESC, mem_gb DESC, io_per_s DESC, process, host, user_name"
+    # By CPUs and not by the share, which would favour the smallest machines.
+    busiest = "sum(busy * seconds) / covered DESC, mem_gb DESC, io_per_s DESC, process, host, user_name"
     among = "" if together else "PARTITION BY place"
     return scope.ask(
         f"""WITH minutes AS (
                 SELECT place, host, process, user_name, time,
                     sum(cpu_pct) AS cpu, sum(busy_cpus) AS busy, sum(mem_gb) AS memory, sum(io_per_s) AS io
                 FROM {in_windows("process_minutes")} GROUP BY ALL),
-            covered AS (SELECT place, count(DISTINCT time) AS covered FROM minutes GROUP BY place)
+            timed AS (
+                SELECT m.*, coalesce(h.seconds, 60) AS seconds FROM minutes m
+                LEFT JOIN (FROM host_minutes WHERE time >= $start AND time < $end) h USING (host, time)),
+            covered AS (
+                SELECT place, sum(seconds) AS covered FROM (SELECT DISTINCT place, time, seconds FROM timed)
+                GROUP BY place)
             SELECT place, host, process, user_name,
-                sum(cpu) / covered AS cpu_pct, max(cpu) AS cpu_pct_peak,
+                sum(cpu * seconds) / covered AS cpu_pct, max(cpu) AS cpu_pct_peak,
                 -- A share needs the number of CPUs, which a log may lack.
-                if(count(cpu) = 0, sum(busy) / covered, NULL) AS busy_cpus,
-                arg_min(time, (-busy, time)) FILTER (busy > 0) AS peak_at,
-                max(memory) AS mem_gb, sum(io) / covered AS io_per_s
-            FROM minutes JOIN covered USING (place) WHERE process IS NOT NULL
+                if(count(cpu) = 0, sum(busy * seconds) / covered, NULL) AS busy_cpus,
+                arg_min(time, (-round(busy, 6), time)) FILTER (busy > 0) AS peak_at,
+                max(memory) AS mem_gb, sum(io * seconds) / covered AS io_per_s
+            FROM timed JOIN covered USING (place) WHERE process IS NOT NULL
             GROUP BY place, host, process, user_name, covered
             QUALIFY row_number() OVER ({among} ORDER BY {busiest}) <= {most}
                 OR mem_gb > 0 AND row_number() OVER ({among} ORDER BY mem_gb DESC, process) <= {_OTHER_LEADERS}
@@ -166,7 +172,7 @@ def busiest_vms(scope: Scope) -> Table:
         row["host"]: row
         for row in scope.ask(
             f"""SELECT host, {scope.rollup("cpu_mhz")} AS cpu_mhz, max(mem_balloon_gb) AS mem_balloon_gb,
-                    arg_min(time, (-cpu_pct, time)) FILTER (cpu_pct > 0) AS peak_at
+                    arg_min(time, (-round(cpu_pct, 6), time)) FILTER (cpu_pct > 0) AS peak_at
                 FROM stored.host_minutes WHERE time >= $start AND time < $end GROUP BY host"""
         )
     }

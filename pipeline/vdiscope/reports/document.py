@@ -112,6 +112,8 @@ class Card:
     findings: Table
     # The view of the machine at that time.
     link: str | None = None
+    # The candidates for its cause, if there were several.
+    causes: Table | None = None
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,9 @@ class Window:
 class MachineFinding:
     level: Level
     title: str
-    metric: str
+    # The disk, program or person, if it is about one.
+    part: str
+    figure: str | None
     start: float
     end: float
     link: str

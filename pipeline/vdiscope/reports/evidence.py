@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import NamedTuple
+
+import polars as pl
 
 from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.definitions.rules import Rule
+from vdiscope.detect.rule_inputs import SOURCES, Request, readings_for
 from vdiscope.model.formulas import MAX_GAP
 from vdiscope.periods import HOUR, MINUTE, Period
 from vdiscope.query.records import Record
@@ -16,7 +20,7 @@ from vdiscope.reports.scope import Scope
 _MOST_POINTS = 120
 _MOST_LINES = 5
 _MOST_CHANGES = 3
-_OF_A_MACHINE = ("host_minutes", "instance_minutes")
+OF_A_MACHINE = ("host_minutes", "instance_minutes")
 _OVERVIEW = {
     "users": "Users",
     "cpu_pct": "CPU",
@@ -35,44 +39,63 @@ def finding_plot(scope: Scope, findings: Sequence[Record], span: Period, level: 
     """The readings behind findings of one rule, over `span` and some time either side. The first finding leads."""
     lead = findings[0]
     rule = scope.site.rules.get(lead["rule"])
-    if rule is None or rule.table in ("user_minutes", "process_minutes", "leaks", "host_hours"):
+    if rule is None:
         return None
     start, end = span.start, span.end
     shaded = Span(start.timestamp(), end.timestamp(), level)
-    margin = max((end - start) / 2, 48 * HOUR if rule.table == "site_baselines" else 30 * MINUTE)
+    cadence = SOURCES[rule.table].cadence if rule.table in SOURCES else None
+    # A deviation shows only against days of the usual.
+    least = 48 * HOUR if rule.table == "site_baselines" else 6 * cadence.step if cadence else MINUTE
+    margin = max((end - start) / 2, least, 30 * MINUTE)
     around = scope.over(Period(start - margin, min(end + margin, scope.as_of)))
     if around.extent is None:
         return None
     around = scope.over(Period(min(start, around.extent.start), max(end, around.extent.end)))
-    step = step_for(around.period, _MOST_POINTS)
-    subjects = list(dict.fromkeys((each["host"] or each["pool"], each["instance"]) for each in findings))
-    if rule.table == "contacts":
-        return _silence_plot(around, subjects[:_MOST_LINES], step, shaded)
-    shown = subjects[:_MOST_LINES]
-    named = len({instance for _, instance in shown}) > 1
-    joined = rule.table not in ("timings", "site_baselines")
-    alone = len({place for place, _ in shown}) == 1
+    subjects = list(dict.fromkeys(map(_Subject.of, findings)))[:_MOST_LINES]
+    if cadence is None:
+        return _silence_plot(around, subjects, step_for(around.period, _MOST_POINTS), shaded)
+    step = step_for(around.period, _MOST_POINTS, max(MINUTE, cadence.step))
+    readings = _readings(around, rule, findings[0], subjects, step)
     series = [
         Series(
-            str(instance) if named and alone else f"{place} {instance or ''}" if named else place,
-            _points(_readings(around, rule, place, instance, step), step, joined=joined),
-            "line" if joined else "dots",
+            subject.name_among(subjects),
+            _points(readings.filter(subject.rows).to_dicts(), step, joined=cadence.continuous),
+            "line" if cadence.continuous else "dots",
         )
-        for place, instance in shown
+        for subject in subjects
     ]
     if not any(each.points for each in series):
         return None
-    worst = "highest" if rule.sign > 0 else "lowest"
-    unit = lead["unit"]
     return time_plot(
         around,
         rule.title,
-        "failed" if rule.metric == "failed" else unit,
+        "failed" if rule.metric == "failed" else lead["unit"],
         series,
-        f"{_meaning(scope, rule)}. The {worst} in each {step_text(step)}.",
+        f"{_meaning(scope, rule)}The {'highest' if rule.sign > 0 else 'lowest'} in each {step_text(step)}.",
         [] if rule.metric == "failed" else _finding_guides(rule, lead),
         [shaded],
+        [subject.place for subject in subjects],
     )
+
+
+class _Subject(NamedTuple):
+    # A machine or a pool.
+    place: str
+    instance: str | None
+    user_name: str | None
+
+    @staticmethod
+    def of(finding: Record) -> "_Subject":
+        return _Subject(finding["host"] or finding["pool"], finding["instance"], finding["user_name"])
+
+    @property
+    def rows(self) -> pl.Expr:
+        return pl.all_horizontal(pl.col(name).eq_missing(pl.lit(own)) for name, own in self._asdict().items())
+
+    def name_among(self, others: Sequence["_Subject"]) -> str:
+        """The parts that tell it from the others."""
+        differing = [own for own, *theirs in zip(self, *others, strict=True) if own and len(set(theirs)) > 1]
+        return " ".join(differing) or self.user_name or self.place
 
 
 def overview(scope: Scope, baselines: Sequence[Record]) -> list[Plot]:
@@ -128,7 +151,7 @@ def level_guides(scope: Scope, metric: str) -> list[Guide]:
         (
             each
             for each in scope.site.rules.values()
-            if each.metric == metric and each.table in _OF_A_MACHINE and not each.scale
+            if each.metric == metric and each.table in OF_A_MACHINE and not each.scale
         ),
         None,
     )
@@ -152,12 +175,13 @@ def change_guides(scope: Scope, places: Sequence[str]) -> list[Guide]:
 
 
 def _meaning(scope: Scope, rule: Rule) -> str:
-    if rule.table == "timings":
-        return "Time taken" if rule.metric == "ms" else "1 is a failure"
-    if rule.metric not in scope.site.catalog.figures:
-        return "The median wait"
-    about = scope.site.catalog.figures[rule.metric].about.split(". ")[0].rstrip(".").replace("`", "")
-    return about + ", for each user" * (rule.table == "site_baselines")
+    if rule.timing_kind:
+        return "Time taken. " if rule.metric == "ms" else "1 is a failure. "
+    figure = scope.site.catalog.figures.get(rule.metric)
+    if figure is None or rule.table not in (*OF_A_MACHINE, "site_baselines"):
+        return ""
+    about = figure.about.split(". ")[0].rstrip(".").replace("`", "")
+    return about + ", for each user" * (rule.table == "site_baselines") + ". "
 
 
 def _finding_guides(rule: Rule, finding: Record) -> list[Guide]:
@@ -166,7 +190,9 @@ def _finding_guides(rule: Rule, finding: Record) -> list[Guide]:
     critical = finding["severity"] == "critical"
     guides = [_guide(finding["severity"], threshold, unit)]
     if rule.scale:
-        reference = threshold / ((critical and rule.critical_level) or rule.raise_level)
+        reference = finding["expected"] or threshold / (
+            (critical and rule.critical_level) or rule.raise_level
+        )
         word = "usual" if rule.table == "site_baselines" else "baseline"
         guides.append(Guide(f"{word} {quantity(reference, unit)}", reference, "unknown"))
     elif critical and rule.raise_level != threshold:
@@ -180,45 +206,41 @@ def _guide(severity: str, value: float, unit: str) -> Guide:
     )
 
 
-def _readings(scope: Scope, rule: Rule, place: str, instance: str | None, step: timedelta) -> list[Record]:
-    same, on = "IS NOT DISTINCT FROM $instance", "list_contains($hosts, host)"
-    value, source = {
-        "host_minutes": (f'"{rule.metric}"', f"host_minutes WHERE {on}"),
-        "instance_minutes": (
-            "value",
-            f"instance_minutes WHERE {on} AND metric = $metric AND instance {same}",
-        ),
-        "site_baselines": (
-            "per_user",
-            f"site_baselines WHERE pool = $place AND metric = $metric AND role {same}",
-        ),
-        "timings": (
-            "ms" if rule.metric == "ms" else "(NOT ok)::DOUBLE",
-            f"timings WHERE {on} AND kind = $metric AND name {same} AND ({rule.only or 'true'})",
-        ),
-    }[rule.table]
-    values: Record = {"place": place, "instance": instance, "metric": rule.timing_kind or rule.metric}
-    values["hosts"] = _members(scope, place) if rule.by_pool else [place]
-    return scope.ask(
-        f"""SELECT {_BUCKET} AS at, {"max" if rule.sign > 0 else "min"}({value}) AS value
-            FROM {source} AND time >= $start AND time < $end GROUP BY 1 ORDER BY 1""",
-        step=step,
-        **{name: each for name, each in values.items() if f"${name}" in source},
+def _readings(
+    scope: Scope, rule: Rule, worst: Record, subjects: Sequence[_Subject], step: timedelta
+) -> pl.DataFrame:
+    """The very readings that the rule had, as the worst `value` `at` each step of each subject."""
+    source, places = SOURCES[rule.table], [each.place for each in subjects]
+    wanted = pl.col("host" if worst["host"] else "pool").is_in(places)
+    inputs = source.read(Request([rule], scope.tables, scope.site, scope.period, wanted))
+    value = pl.col("value")
+    # One that the rule passed over, such as an idle disk's latency, must not outdo the finding's worst.
+    judged = pl.sql_expr(rule.when or "true").fill_null(False) | (
+        value * rule.sign <= worst["peak"] * rule.sign
+    )
+    return (
+        readings_for(rule, inputs)
+        .filter(pl.sql_expr(rule.only or "true"), judged)
+        .group_by(
+            "instance",
+            # A finding on timings is of all who waited.
+            user_name=pl.lit(None, pl.String) if rule.timing_kind else "user_name",
+            place=pl.coalesce("host", "pool"),
+            at=pl.col("time").dt.truncate(step),
+        )
+        .agg(value.max() if rule.sign > 0 else value.min())
+        .sort("at")
+        .collect()
     )
 
 
-def _members(scope: Scope, pool: str) -> list[str]:
-    return [
-        row["host"] for row in scope.ask("SELECT DISTINCT host FROM timings WHERE pool = $pool", pool=pool)
-    ]
-
-
-def _silence_plot(
-    scope: Scope, subjects: Sequence[tuple[str, str]], step: timedelta, span: Span
-) -> Plot | None:
+def _silence_plot(scope: Scope, subjects: Sequence[_Subject], step: timedelta, span: Span) -> Plot | None:
     sql = f"""SELECT {_BUCKET} AS at, max(users) AS value FROM host_minutes
               WHERE host = $host AND time >= $start AND time < $end GROUP BY 1 ORDER BY 1"""
-    series = [Series(host, _points(scope.ask(sql, step=step, host=host), step)) for host in dict(subjects)]
+    series = [
+        Series(host, _points(scope.ask(sql, step=step, host=host), step))
+        for host in dict.fromkeys(each.place for each in subjects)
+    ]
     if not any(each.points for each in series):
         return None
     return time_plot(
@@ -245,6 +267,7 @@ def time_plot(
     caption: str,
     guides: Sequence[Guide],
     spans: Sequence[Span],
+    places: Sequence[str] = (),
 ) -> Plot:
     if unit == "ms" and any(value and value >= 5000 for each in series for _, value in each.points):
         unit = "s"
@@ -257,7 +280,7 @@ def time_plot(
         series,
         caption,
         guides,
-        change_guides(scope, [each.name for each in series]),
+        change_guides(scope, places or [each.name for each in series]),
         spans,
         x_range=(first, scope.period.end.timestamp()),
         x_ticks=scope.clock.ticks(scope.period, 6),

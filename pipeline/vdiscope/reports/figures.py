@@ -217,22 +217,16 @@ def gaps(scope: Scope) -> list[Gap]:
 
 def gaps_text(scope: Scope) -> str:
     """By resource, since the checks are too many for a line."""
-    lacking: dict[str, None] = {}
-    brief = 0
-    for check in scope.checks:
-        if check.why_not and re.fullmatch(r"needs \d+ minutes of data", check.why_not):
-            brief += 1
-        elif check.why_not:
-            lacking[_RESOURCES.get(check.rule.resource, check.rule.resource.replace("_", " "))] = None
-    count = sum(check.why_not is not None for check in scope.checks) - brief
+    skipped = [check for check in scope.checks if check.why_not]
+    lacking = [each for each in skipped if not re.fullmatch(r"needs \d+ minutes of data", each.why_not or "")]
     said = []
-    if count:
-        on = len({check.host for check in scope.checks if check.why_not})
-        where = f" on {counted(on, 'machine')}" * (len(scope.hosts) > 1)
-        which = some_of(list(lacking), _MOST_NAMED)
-        said.append(f"{counted(count, 'check')}{where} had too few counters or readings ({which}).")
-    if brief:
-        said.append(f"{counted(brief, 'check')} would need a longer capture.")
+    if lacking:
+        where = f" on {counted(len({each.host for each in lacking}), 'machine')}" * (len(scope.hosts) > 1)
+        resources = dict.fromkeys(each.rule.resource for each in lacking)
+        which = some_of([_RESOURCES.get(name, name.replace("_", " ")) for name in resources], _MOST_NAMED)
+        said.append(f"{counted(len(lacking), 'check')}{where} had too few counters or readings ({which}).")
+    if brief := len(skipped) - len(lacking):
+        said.append(f"{counted(brief, 'check')} would need more minutes of data.")
     if scope.source == "esxtop" and len(scope.hosts) > 1:
         said.append("esxtop does not see inside the VMs.")
     if scope.hosts and all(host["users_peak"] is None for host in scope.hosts):

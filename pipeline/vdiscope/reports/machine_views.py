@@ -12,7 +12,7 @@ from vdiscope.reports import links
 from vdiscope.reports.busiest import Stretches, in_windows, listings, window_values
 from vdiscope.reports.clock import step_for
 from vdiscope.reports.document import Figure, Guide, MachineFinding, MachineView, Trace, Window, quantity
-from vdiscope.reports.evidence import change_guides, level_guides
+from vdiscope.reports.evidence import OF_A_MACHINE, change_guides, level_guides
 from vdiscope.reports.figures import PER_USER, figure_name
 from vdiscope.reports.incidents import anchor
 from vdiscope.reports.scope import Scope
@@ -44,14 +44,11 @@ _FIGURES = {
 def shown_figures(scope: Scope) -> list[Figure]:
     """The main ones, and whichever else has a finding."""
     catalog = scope.site.catalog.figures
-    names = dict.fromkeys([*_FIGURES, *(each["metric"] for each in scope.findings)])
+    names = dict.fromkeys([*_FIGURES, *(_figure_of(scope, each) or "" for each in scope.findings)])
     return [
         Figure(
             name,
-            _FIGURES.get(name)
-            or catalog[name].about.split(". ")[0].split(":")[0].rstrip(".").replace("`", "")
-            if not name.endswith("_per_user")
-            else figure_name(name),
+            _FIGURES.get(name) or figure_name(name),
             catalog[name].unit,
             any(rule.metric == name and rule.sign < 0 for rule in scope.site.rules.values()),
             level_guides(scope, name),
@@ -94,7 +91,7 @@ def machine_views(scope: Scope, extent: Period, figures: Sequence[Figure]) -> di
                 if host[figure] is not None
             ],
             _installed(installed.get(name)),
-            [_finding(each) for each in findings[name][:_MOST_FINDINGS]],
+            [_finding(scope, each) for each in findings[name][:_MOST_FINDINGS]],
             change_guides(scope, [name]),
             windows[name],
         )
@@ -111,12 +108,19 @@ def _installed(gb: float | None) -> dict[str, list[Guide]]:
     return dict.fromkeys(("mem_used_gb", "mem_available_gb"), guides)
 
 
-def _finding(finding: Record) -> MachineFinding:
+def _figure_of(scope: Scope, finding: Record) -> str | None:
+    """The machine's figure that shows it, which one about a disk, a session or a timing lacks."""
+    rule = scope.site.rules.get(finding["rule"])
+    return rule.metric if rule and rule.table in OF_A_MACHINE else None
+
+
+def _finding(scope: Scope, finding: Record) -> MachineFinding:
     span = span_of(finding)
     return MachineFinding(
         finding["severity"],
-        finding["title"] + (f" ({finding['instance']})" if finding["instance"] else ""),
-        finding["metric"],
+        finding["title"],
+        ", ".join(filter(None, (finding["instance"], finding["user_name"]))),
+        _figure_of(scope, finding),
         span.start.timestamp(),
         span.end.timestamp(),
         links.machine(finding["host"], links.around(span)),

@@ -12,6 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import Site, load_site
+from vdiscope.engine.tables import Tables
 from vdiscope.model.rollup import rollup_sql
 from vdiscope.periods import ALL_TIME, MINUTE, Period, floor, from_micros, now
 from vdiscope.query.coverage import Coverage, coverage
@@ -20,6 +21,7 @@ from vdiscope.query.views import connect_to
 from vdiscope.reports.clock import Clock
 from vdiscope.reports.extent import Stretch, main_period
 from vdiscope.reports.sources import Source, fitted
+from vdiscope.store.declaration import TablesByName
 from vdiscope.studies.changes import Mark, marks
 from vdiscope.studies.plateau import Plateau, stated_plateaus
 
@@ -31,6 +33,7 @@ STALE_AFTER = 15 * MINUTE
 class Scope:
     connection: DuckDBPyConnection
     site: Site
+    tables: TablesByName
     clock: Clock
     simulated: bool
     # The moment that the report speaks for.
@@ -149,11 +152,10 @@ class Scope:
         """
         return self.ask(
             """SELECT * REPLACE (if(critical_until <= $start AND last_seen_at > $start, 'warning', severity)
-                                 AS severity), coalesce(ended_at > $end, true) AS lasts FROM incidents
+                                 AS severity), going_on(ended_at, stale_at, $end) AS lasts FROM incidents
                WHERE (started_at < $end OR started_at = $end AND kind = 'silence')
-                 AND (last_seen_at > $start OR ended_at IS NULL AND ($has_data OR kind = 'silence'))
-               ORDER BY severity, lasts DESC, users_affected DESC NULLS LAST, started_at, incident_id""",
-            has_data=self.extent is not None,
+                 AND (last_seen_at > $start OR going_on(ended_at, stale_at, $start))
+               ORDER BY severity, lasts DESC, users_affected DESC NULLS LAST, started_at, incident_id"""
         )
 
     @property
@@ -168,5 +170,10 @@ def open_scope(
     site = site or load_site(folder)
     with connect_to(folder, site) as connection:
         yield Scope(
-            connection, site, Clock(zone or site.config.zone), folder.demo_marker.exists(), as_of or now()
+            connection,
+            site,
+            Tables(folder, site),
+            Clock(zone or site.config.zone),
+            folder.demo_marker.exists(),
+            as_of or now(),
         )

@@ -173,4 +173,5 @@ def _tally(incidents: Sequence[Record]) -> str:
 
 def _worst(incident: Record) -> str:
     users = incident["users_affected"]
-    return f"Worst: {incident['summary']}" + (f" ({counted(users, 'user')})." if users else ".")
+    culprit = f" Culprit: {incident['culprit']}." if incident["culprit"] else ""
+    return f"Worst: {incident['summary']}" + (f" ({counted(users, 'user')})." if users else ".") + culprit

@@ -41,15 +41,15 @@ function saysLittle({ windows: [{ traces }] }, name) {
 
 async function machineCharts(machine, range, window) {
   const findings = machine.findings.filter((each) => overlap(each, range.from, range.to) >= 0);
-  const troubled = new Set(findings.map(({ metric }) => metric));
+  const troubled = new Set(findings.map(({ figure }) => figure));
   const figures = data.figures
     .filter(({ name }) => name in machine.windows[0].traces && (troubled.has(name) || !saysLittle(machine, name)))
     .toSorted((a, b) => troubled.has(b.name) - troubled.has(a.name))
     .map((figure) => figureChart(machine, figure, window));
   // What no figure of the machine shows, such as a logon or one slow disk, is in the chart of the incident's card.
-  const evidence = await readEvidence(0), isFigure = ({ metric, title }) => metric in window.traces && !title.endsWith(")");
-  const cards = range.to - range.from < range.last - range.first ? new Set(findings.filter((each) => !isFigure(each)).map(({ card }) => card)) : [];
-  const others = [...cards].flatMap((card) => evidence[card] ?? []).filter(({ title }) => findings.some((each) => each.title.startsWith(title) && !isFigure(each))).map((plot) => ({
+  const evidence = await readEvidence(0), zoomed = range.to - range.from < range.last - range.first;
+  const shown = findings.filter(({ figure, part, card, title }) => (!figure || part) && evidence[card]?.title === title);
+  const others = [...new Set(zoomed || window.step <= 60 ? shown.map(({ card }) => evidence[card]) : [])].map((plot) => ({
     ...plot, low: plot.caption.includes("The lowest"), series: plot.series.map((each) => ({ ...each, points: each.points.map(([x, y]) => ({ x, y })) })),
   }));
   const leading = range.last - range.first > SHORT_CAPTURE ? [] : (data.counters?.leading ?? []).map((place) => counters[place]);
@@ -74,7 +74,7 @@ async function machineView(parameters) {
   const sameTime = parameters.has("from") ? { from: range.from, to: range.to } : {};
   const links = (names) => names.filter((name) => data.machines.includes(name)).flatMap((name) => [link("host", name, { machine: name, ...sameTime }), " "]);
   const findings = machine.findings.filter((each) => overlap(each, range.from, range.to) >= 0).map((each) => element(
-    "p", "", Object.assign(element("a", `finding ${each.level}`, `${each.title}: ${spanText(each.start, each.end)}`), { href: each.link })));
+    "p", "", Object.assign(element("a", `finding ${each.level}`, `${each.title}${each.part ? ` (${each.part})` : ""}: ${spanText(each.start, each.end)}`), { href: each.link })));
   const listings = window.listings.flatMap(({ title, headings, rows }) => [
     element("h3", "", `${title} `, element("span", "note", spanText(window.start, window.end))),
     simpleTable(title, headings, rows, (column) => !["VM", "Process", "User", "Peak at"].includes(headings[column])),
