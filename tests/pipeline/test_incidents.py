@@ -62,14 +62,30 @@ def test_silence_spares_only_empty_machines_that_were_switched_off(folder):
 
 
 def test_a_machine_is_silent_where_its_file_goes_on_and_it_had_users(data):
-    whole = [*sent(range(120), sessions("steady", 9)), *sent(range(30), sessions("gone", 7), sessions("empty", 0))]
+    whole = [
+        *sent(range(120), sessions("steady", 9)),
+        *sent(range(30), sessions("gone", 7), sessions("empty", 0)),
+    ]
     store_file(data, "all.lp", [*whole, *sent([*range(60), *range(90, 120)], sessions("paused", 4))])
     store_file(data, "own.lp", sent(range(10), sessions("saved", 9)))
-    fill(data, "
-".join(sent(range(200), sessions("live", 9))))
-    assert rows(data, "SELECT host, severity, started_at, ended_at, users_affected FROM findings ORDER BY 1") == [
-        {"host": "gone", "severity": "critical", "started_at": at(30), "ended_at": at(120), "users_affected": 7},
-        {"host": "paused", "severity": "critical", "started_at": at(60), "ended_at": at(90), "users_affected": 4},
+    fill(data, "\n".join(sent(range(200), sessions("live", 9))))
+    assert rows(
+        data, "SELECT host, severity, started_at, ended_at, users_affected FROM findings ORDER BY 1"
+    ) == [
+        {
+            "host": "gone",
+            "severity": "critical",
+            "started_at": at(30),
+            "ended_at": at(120),
+            "users_affected": 7,
+        },
+        {
+            "host": "paused",
+            "severity": "critical",
+            "started_at": at(60),
+            "ended_at": at(90),
+            "users_affected": 4,
+        },
     ]
 
 
@@ -78,8 +94,7 @@ def test_a_drained_host_may_be_off_for_a_weekend_and_a_probe_may_not_stop(data):
     lines = sent([*range(40), 3 * 1440], sessions("steady", 9), sessions("nightly", 0))
     lines += sent(range(40, 3 * 1440, 10), sessions("steady", 9))
     lines += [*sent(range(40), probe.format("dead")), *sent(range(3), probe.format("by-hand"))]
-    fill(data, "
-".join(lines))
+    fill(data, "\n".join(lines))
     assert rows(data, "SELECT summary, started_at FROM incidents") == [
         {"summary": "No data on dead (probe xml)", "started_at": at(40)}
     ]
@@ -94,9 +109,10 @@ def test_a_slow_clock_hides_no_trouble_and_is_no_silence(data, monkeypatch):
         """Each minute of `slow` is stamped two hours early."""
         monkeypatch.setattr(harness, "now", lambda: present + minutes[-1] * MINUTE)
         points = [(0, cpu("right", 5)), (120, cpu("slow", 99)), (120, sessions("slow", 9))]
-        stamped = (f"{point} {nanos(present + (m - behind) * MINUTE)}" for m in minutes for behind, point in points)
-        fill(data, "
-".join(stamped))
+        stamped = (
+            f"{point} {nanos(present + (m - behind) * MINUTE)}" for m in minutes for behind, point in points
+        )
+        fill(data, "\n".join(stamped))
 
     deliver(range(-30, -3))
     deliver(range(-3, 0))

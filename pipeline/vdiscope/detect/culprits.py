@@ -256,7 +256,16 @@ class _Usage:
         if table == "host_minutes":
             figures = {name for load in LOADS.values() for name in (load.vm, load.machine) if name}
             chosen |= pl.col("parent_host").is_in(self._hosts)
-            return self._read(table, period, ["time", "host", "parent_host", *sorted(figures)], chosen)
-        chosen = pl.col("host").is_in(self._rows("host_minutes")["host"].unique().implode())
-        own = ["process", "io_per_s"] if table == "process_minutes" else []
-        return self._read(table, period, ["time", "host", "user_name", "cpu_pct", "mem_gb", *own], chosen)
+            return self._read(
+                table, period, ["time", "host", "parent_host", "vcpus", *sorted(figures)], chosen
+            )
+        machines = self._rows("host_minutes").select("time", "host", "vcpus")
+        chosen, names = (
+            pl.col("host").is_in(machines["host"].unique().implode()),
+            ["time", "host", "user_name", "cpu_pct", "mem_gb"],
+        )
+        if table == "process_minutes":
+            return self._read(table, period, [*names, "process", "io_per_s"], chosen)
+        # Windows gives a session 100% for each CPU that it uses.
+        sessions = self._read(table, period, names, chosen).join(machines, on=["time", "host"], how="left")
+        return sessions.with_columns(pl.col("cpu_pct") / pl.col("vcpus").fill_null(1))

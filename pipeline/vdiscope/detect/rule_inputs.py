@@ -177,7 +177,7 @@ def _leaks(request: Request) -> pl.DataFrame:
     hours = pl.col("hours_left").round().cast(pl.Int64, strict=False)
     left = pl.when(hours < 1).then(pl.lit("within the hour")).otherwise(pl.format("in about {} h", hours))
     # A slow leak ends with the next restart, long before memory does.
-    left = pl.when(hours <= 48).then(left)
+    left = pl.when((hours <= 48) & (pl.col("metric") == "mem_gb")).then(left)
     detail = pl.concat_str(growth, "memory runs out " + left, separator=", and ", ignore_nulls=True)
     machines = _context_of(request, rows).sort("time")
     return (
