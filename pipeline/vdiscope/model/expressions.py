@@ -12,7 +12,6 @@ DAY_OF = pl.col("time").dt.truncate("1d")
 HOUR_OF = pl.col("time").dt.truncate("1h")
 # rds01 and rds02 are both rds*.
 NAME_STEM = pl.col("host").cast(pl.String).str.replace_all(r"\d+", "*")
-POOL_OR_STEM = pl.coalesce("pool", NAME_STEM)
 
 
 def checked(sql: str, schema: Mapping[str, pl.DataType], place: Place, *, test: bool = False) -> pl.Expr:
