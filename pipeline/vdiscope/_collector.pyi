@@ -178,6 +178,7 @@ def read_rows(
     host: str | None,
     date_order: Literal["mdy", "dmy"] | None,
     encoding: str | None,
+    site_timezone: str | None = None,
 ) -> int:
     """Passes on each row of a perfmon or esxtop stream as soon as it ends. Returns the count of bad rows.
 

@@ -15,6 +15,7 @@ import trustme
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import binary_logs as blg
 from harness import TOKENS, VDISCOPE, Served, at, rows, run, wait_for
 from vdiscope._collector import read_file
 from vdiscope.clients import outbox
@@ -182,7 +183,9 @@ def test_a_folder_is_sent_once_and_a_changed_file_again(data, tmp_path, start_sh
         ship = start_ship(server.url, "--watch", folder, "--every", "0.1")
         (folder / "a.csv").write_text(capture(range(4)))
         (folder / "b.csv.gz").write_bytes(gzip.compress(capture([7]).encode()))
-        wait_for(lambda: count(data) == 15)
+        # Three samples of one rate are two values.
+        (folder / "c.blg").write_bytes(blg.busy_machine(at(), 3))
+        wait_for(lambda: count(data) == 15 + 2)
         ship.terminate()
         assert ship.wait(60) == 0
 

@@ -25,8 +25,7 @@ pub fn read_file(
     progress: Py<PyAny>,
     site_timezone: Option<&str>,
 ) -> PyResult<ReadFile> {
-    let site_timezone = site_timezone.map(time_zone_named).transpose()?;
-    let options = Options { site_timezone, ..options(timezone, host, date_order)? };
+    let options = options(timezone, site_timezone, host, date_order)?;
     // Python sees Ctrl-C only when asked. Its exception travels back inside the I/O error, and PyO3 unwraps it.
     let report = |bytes: u64| {
         Python::attach(|py| py.check_signals().and_then(|()| progress.call1(py, (bytes,)).map(drop)))
@@ -43,12 +42,13 @@ pub fn is_binary_log(path: PathBuf) -> io::Result<bool> {
 
 pub fn options(
     timezone: Option<&str>,
+    site_timezone: Option<&str>,
     host: Option<&str>,
     date_order: Option<&str>,
 ) -> Result<Options, Error> {
     Ok(Options {
         timezone: timezone.map(time_zone_named).transpose()?,
-        site_timezone: None,
+        site_timezone: site_timezone.map(time_zone_named).transpose()?,
         host: host.map(str::trim).filter(|host| !host.is_empty()).map(str::to_owned),
         date_order: date_order.map(date_order_named).transpose()?,
     })

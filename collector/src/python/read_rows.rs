@@ -24,7 +24,7 @@ impl Read for Source<'_> {
 }
 
 #[pyfunction]
-#[pyo3(signature = (read, receiver, *, timezone, host, date_order, encoding))]
+#[pyo3(signature = (read, receiver, *, timezone, host, date_order, encoding, site_timezone=None))]
 pub fn read_rows(
     read: Bound<'_, PyAny>,
     receiver: Bound<'_, PyAny>,
@@ -32,8 +32,9 @@ pub fn read_rows(
     host: Option<&str>,
     date_order: Option<&str>,
     encoding: Option<&str>,
+    site_timezone: Option<&str>,
 ) -> PyResult<u64> {
-    let options = options(timezone, host, date_order)?;
+    let options = options(timezone, site_timezone, host, date_order)?;
     let mut file = CounterFile::open(Lines::new(Source(read), encoding)?, options)?;
     let format = file.format().name();
     let mut header: Option<Arc<Header>> = None;
@@ -62,7 +63,7 @@ pub fn read_binary_rows(
     timezone: Option<&str>,
     host: Option<&str>,
 ) -> PyResult<u64> {
-    let mut log = BinaryLog::open(File::open(path)?, options(timezone, host, None)?)?;
+    let mut log = BinaryLog::open(File::open(path)?, options(timezone, None, host, None)?)?;
     let mut known_paths = Vec::new();
     while let Some(sample) = log.next_sample()? {
         let cells = || sample.instances.iter().flat_map(|of| of.values.iter().map(move |value| (of, value)));

@@ -67,6 +67,7 @@ def ship(
     from vdiscope.clients.outbox import Outbox
     from vdiscope.clients.remote import Remote
     from vdiscope.clients.ship import ReadOptions, WatchedFolder
+    from vdiscope.ingest.site_zone import site_zone
 
     if watch is None and (once or sys.stdin.isatty()):
         raise VdiscopeError("Pipe `esxtop -b` into this command, or name a folder with --watch.")
@@ -74,7 +75,8 @@ def ship(
         raise VdiscopeError("--host must be a name on one line.")
     log_with_times("ship")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    remote, options = Remote(url, ca, data_folder(data)), ReadOptions(timezone, host, date_order, encoding)
+    remote = Remote(url, ca, data_folder(data))
+    options = ReadOptions(timezone, host, date_order, encoding, site_zone(data_folder(data)))
     if watch is None:
         _ship_input(remote, options, math.inf if wait is None else wait)
     else:

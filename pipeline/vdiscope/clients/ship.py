@@ -34,6 +34,7 @@ class ReadOptions:
     host: str | None = None
     date_order: Literal["mdy", "dmy"] | None = None
     encoding: str | None = None
+    site_timezone: str | None = None
 
 
 class _RowsToLines:

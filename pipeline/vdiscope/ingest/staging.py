@@ -11,8 +11,8 @@ from pathlib import Path
 
 from vdiscope._collector import InputError, ReadFile, UnrecognisedError, UnsupportedError, read_file
 from vdiscope.config import durable
-from vdiscope.config.settings import load_config
 from vdiscope.errors import VdiscopeError
+from vdiscope.ingest.site_zone import site_zone
 from vdiscope.ingest.toolfiles.conversion import convert
 from vdiscope.ingest.toolfiles.source import Source
 from vdiscope.periods import now, to_micros
@@ -53,8 +53,7 @@ def stage(
     origin = f"{sha256[:HASH_DIGITS]}-{option_hash[:6]}"
     folder = Path(tempfile.mkdtemp(dir=scratch))
     arrival = max([to_micros(now()), *(file.highest["arrival"] + 1 for file in samples.files())])
-    config = load_config(samples.folder)
-    site_zone = config.timezone if "timezone" in config.model_fields_set else None
+    site_timezone = site_zone(samples.folder)
 
     def read_into(file: Path, encoding: str | None, progress: Callable[[int], None]) -> ReadFile:
         return read_file(
@@ -63,14 +62,14 @@ def stage(
             origin=origin,
             arrival=arrival,
             timezone=options.timezone,
-            site_timezone=site_zone,
+            site_timezone=site_timezone,
             host=options.host,
             date_order=options.date_order,
             encoding=encoding,
             progress=progress,
         )
 
-    source = Source(path, options.timezone or site_zone, options.date_order)
+    source = Source(path, options.timezone or site_timezone, options.date_order)
     try:
         if tool := convert(source, scratch):
             (text := scratch / "converted.lp").write_text("".join(source.lines), encoding="utf-8")
