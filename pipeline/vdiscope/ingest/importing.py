@@ -39,7 +39,7 @@ def import_file(
     sha256, size = staging.file_hash(path), max(path.stat().st_size, 1)
 
     def earlier() -> Import | None:
-        return next((each for each in imports.list_imports(samples) if each.is_of(sha256)), None)
+        return next(iter(imports.list_imports(samples, sha256)), None)
 
     if (entry := earlier()) and entry.was_read_with(options):
         return entry, "unchanged"
@@ -83,9 +83,9 @@ def undo_import(folder: DataFolder, path: Path, *, by_name: bool = True) -> Impo
     samples = Samples(folder)
     sha256 = staging.file_hash(path) if path.is_file() else None
     with jobs_lock(folder):
-        entries = imports.list_imports(samples)
-        found = [each for each in entries if sha256 and each.is_of(sha256)]
-        found = found or [each for each in entries if by_name and path.name in (each.file, each.origin)]
+        found = imports.list_imports(samples, sha256) if sha256 else []
+        if not found and by_name:
+            found = [each for each in imports.list_imports(samples) if path.name in (each.file, each.origin)]
         if not found:
             raise OtherFileError(f"{path}: no such file was imported. The `imports` view lists them.")
         if len(found) > 1:

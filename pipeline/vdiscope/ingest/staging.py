@@ -101,7 +101,7 @@ def stage(
 
 def publish(samples: Samples, staged: Staged) -> None:
     """Adds the import, and in the same commit takes out any earlier one of the same file."""
-    earlier = {entry.origin for entry in list_imports(samples) if entry.is_of(staged.sha256)}
+    earlier = {entry.origin for entry in list_imports(samples, staged.sha256)}
     durable.make_folder(samples.root / staged.entry.origin)
     for file in staged.files:
         (staged.folder / Path(file.path).name).replace(samples.root / file.path)
