@@ -128,6 +128,12 @@ def test_a_snapshot_of_esxtop_shows_its_ballooning(tmp_path):
     )
 
 
+def test_a_file_whose_counters_give_no_figure_is_listed_beside_one_of_another_time(tmp_path):
+    fill(tmp_path / "data", machine("rds01", [20] * 15, at(-600)))
+    report = capture(tmp_path, {"Ledger\\Invoices": range(5)})
+    assert "Invoices" in [each.counter for each in section(report, "Every counter").counters.counters]
+
+
 def test_a_benchmark_s_result_is_the_verdict(data):
     verdict = imported(data, DISKSPD).verdict
     assert (verdict.level, verdict.headline) == ("answer", "640 IOPS at 12.5 ms")

@@ -49,15 +49,15 @@ def _chosen(everything: Scope, period: Period) -> Scope:
         raise VdiscopeError(
             f"The files have no data between --from and --to. They hold {_held(everything).text}."
         )
-    if asked.extent is None:
+    if (covered := asked.covered) is None:
         return asked
-    if left_out := sum(each.rows for each in asked.hours if not each.period.overlaps(asked.extent)):
+    if left_out := sum(each.rows for each in asked.hours if not each.period.overlaps(covered)):
         log.warning(
             "The report leaves out %s that lie far from the rest, as a wrong clock gives. "
             "To see them, choose their time with --from and --to.",
             counted(left_out, "minute") + " of figures",
         )
-    return everything.over(asked.extent)
+    return everything.over(covered)
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def _incidents(scope: Scope, verdict: Verdict) -> None:
         known = dict(facts(scope, incident))
         worst = known.get("Worst") and f"worst {known['Worst']}"
         print_wrapped(", ".join(filter(None, (known["When"], known.get("Affected"), worst))), " " * 10)
-        for label in ("Culprit", "Detail", "Follows", "Basis", "Critical"):
+        for label in ("Culprit", "Detail", "Follows", "Basis", "Critical", "Also"):
             if label in known:
                 print_wrapped(f"{label}: {known[label]}", " " * 10)
         if index < _MOST_ADVICE and incident["advice"]:

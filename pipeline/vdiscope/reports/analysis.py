@@ -39,7 +39,7 @@ def analysis_report(scope: Scope) -> Report:
     ]
     return Report(
         "Performance analysis",
-        scope.subtitle if scope.extent else "",
+        scope.subtitle if scope.covered else "",
         _with_leaders(analysis_verdict(scope), scope, capture, busiest),
         sections,
         tiles(scope),

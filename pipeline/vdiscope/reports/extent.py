@@ -19,22 +19,29 @@ class Stretch:
     rows: int
 
 
-def main_period(stretches: Sequence[Stretch], files: Sequence[Period]) -> Period | None:
+def main_period(stretches: Sequence[Stretch], captures: Sequence[Period]) -> Period | None:
     """From the first to the last of `stretches`, which are in order, without the strays at either end.
 
     A stray is dated before 2000, or is a single minute with nothing else within 3 hours, or lies over a year
-    from the bulk of the data. What a capture of up to a month holds is no stray, and neither is all there is.
+    from the bulk of the data. What one of `captures` holds is no stray, and neither is all there is.
     """
     if not stretches:
         return None
     runs = _joined(stretches, _ALONE)
     runs = [run for run in runs if run.period.start >= _EARLIEST] or runs
-    short = [each for each in files if each.end - each.start <= _LONGEST_CAPTURE]
-    captured = [run for run in runs if any(run.period.overlaps(each) for each in short)]
+    captured = [run for run in runs if any(run.period.overlaps(each) for each in captures)]
     lasting = [run for run in runs if run.period.end - run.period.start > MINUTE] or captured or runs
     bulk = max(_joined(lasting, _ANOTHER_ERA), key=lambda era: (era.rows, era.period))
-    kept = [each.period for each in (bulk, *captured)]
-    return Period(min(each.start for each in kept), max(each.end for each in kept))
+    return hull([each.period for each in (bulk, *captured)])
+
+
+def is_capture(file: Period) -> bool:
+    """Whether a file's times are close enough together for none of them to be stray."""
+    return file.start >= _EARLIEST and file.end - file.start <= _LONGEST_CAPTURE
+
+
+def hull(periods: Sequence[Period]) -> Period | None:
+    return Period(min(each.start for each in periods), max(each.end for each in periods)) if periods else None
 
 
 def _joined(stretches: Sequence[Stretch], gap: timedelta) -> list[Stretch]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 
 import polars as pl
@@ -14,12 +14,12 @@ from vdiscope.config.folder import DataFolder
 from vdiscope.definitions.site import Site, load_site
 from vdiscope.engine.tables import Tables
 from vdiscope.model.rollup import rollup_sql
-from vdiscope.periods import ALL_TIME, MINUTE, Period, floor, from_micros, now
+from vdiscope.periods import ALL_TIME, MICROSECOND, MINUTE, Period, floor, from_micros, now
 from vdiscope.query.coverage import Coverage, coverage
 from vdiscope.query.records import Record, records
 from vdiscope.query.views import connect_to
 from vdiscope.reports.clock import Clock
-from vdiscope.reports.extent import Stretch, main_period
+from vdiscope.reports.extent import Stretch, hull, is_capture, main_period
 from vdiscope.reports.sources import Source, fitted
 from vdiscope.store.declaration import TablesByName
 from vdiscope.studies.changes import Mark, marks
@@ -61,20 +61,34 @@ class Scope:
 
     def latest(self, length: timedelta | None, start: datetime | None = None) -> "Scope":
         """From `start`, or else the last `length` of the data, or all of it."""
-        known = self.over(Period(ALL_TIME.start, self.as_of)).extent
+        everything = self.over(Period(ALL_TIME.start, self.as_of))
         if start:
             return self.over(Period(start, self.as_of))
-        if known is None:
-            return self.over(Period(self.as_of - (length or MINUTE), self.as_of))
-        return self.over(Period(known.end - length, known.end) if length else known)
+        if length is None:
+            return self.over(everything.covered or everything.period)
+        end = everything.extent.end if everything.extent else self.as_of
+        return self.over(Period(end - length, end))
 
     @cached_property
     def extent(self) -> Period | None:
         """The part of the period from its first figure to its last, without stray ones."""
-        files = self.ask("SELECT first_time, last_time FROM imports WHERE first_time IS NOT NULL")
-        return main_period(
-            self.hours, [Period(row["first_time"], row["last_time"] + MINUTE) for row in files]
+        return main_period(self.hours, self._captures)
+
+    @property
+    def covered(self) -> Period | None:
+        """The extent, widened to hold the captures whose counters give no figure."""
+        return hull([*filter(None, [self.extent]), *self.period.within(self._captures)])
+
+    @cached_property
+    def _captures(self) -> list[Period]:
+        files = self.ask(
+            """SELECT first_time, last_time FROM imports
+               WHERE first_time IS NOT NULL AND format IN ('perfmon', 'esxtop', 'line-protocol')"""
         )
+        spans = (Period(row["first_time"], row["last_time"] + MICROSECOND).aligned(MINUTE) for row in files)
+        return [
+            Period(each.start.astimezone(UTC), each.end.astimezone(UTC)) for each in spans if is_capture(each)
+        ]
 
     @cached_property
     def hours(self) -> list[Stretch]:
