@@ -80,10 +80,9 @@ def test_a_constant_stretch_gives_the_same_finding_at_any_interval(data):
     ]
     found = rows(fill(data, "\n".join(lines)), "FROM findings WHERE rule = 'cpu_high' ORDER BY host")
     assert [(row["severity"], row["started_at"], row["typical"]) for row in found] == [
-        ("critical", at(30), close_to(97))
+        ("critical", at(30), pytest.approx(97))
     ] * 3
-    # The coarse log's last busy reading is at 85 minutes.
-    assert [row["ended_at"] for row in found] == [at(86), at(90), at(90)]
+    assert [row["ended_at"] for row in found] == [at(90)] * 3
 
 
 def test_a_lasting_deviation_is_one_incident_of_its_typical_size_on_the_sites_own_clock(data):
@@ -105,7 +104,7 @@ def test_a_lasting_deviation_is_one_incident_of_its_typical_size_on_the_sites_ow
     derive(data)
     assert rows(data, "SELECT summary, change FROM incidents WHERE kind = 'deviation'") == [
         {
-            "summary": "Logons take longer than usual in xa*, typically by 50%, cause not known",
+            "summary": "Logons take longer than usual in xa*, typically by 50%",
             "change": "New policy",
         }
     ]

@@ -49,7 +49,7 @@ def test_findings_with_one_cause_are_one_incident_and_no_user_counts_twice(folde
     ] == [
         ("cpu_high", "busy", "busy", "critical", 4, 25, "CPU saturated on busy, with 2 machines affected"),
         ("disk_latency", None, "office", "critical", 3, 18, "Slow storage on 3 machines in office"),
-        ("disk_latency", "a1", None, "warning", 1, 10, "Slow storage on a1 (0 C:)"),
+        ("disk_latency", "a1", "a*", "warning", 1, 10, "Slow storage on a1 (0 C:)"),
     ]
 
 

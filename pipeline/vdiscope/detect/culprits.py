@@ -218,13 +218,27 @@ class _Usage:
         if load.process and self._of_programs(host, load.process).names_anyone(during):
             session = most("process_minutes", load.process, "user_name")
         else:
-            session = most("user_minutes", load.session, "user_name")
+            session = most("user_minutes", self._session_figure(host, load, during), "user_name")
         if program:
             process, *owner = program.who
             # Where the source gives no owner, a session that rose as much as the program must be the one.
             user_name = next(filter(None, [*owner, *(session.who if session else [])]), None)
             return Culprit(host, user_name, process, share=program.share)
         return session and Culprit(host, session.who[0], share=session.share)
+
+    def _session_figure(self, host: str, load: _Load, during: Period) -> str | None:
+        """Sessions whose CPU adds up to more than their machine's are counted as 100% for each CPU."""
+        if load.session != "cpu_pct":
+            return load.session
+        sessions, machine = (
+            self._shares(table, "host", host, "cpu_pct").total(during)
+            for table in ("user_minutes", "host_minutes")
+        )
+        return (
+            "cpu_pct_over_cpus"
+            if sessions and machine and sessions > (1 + _MATERIAL) * machine
+            else "cpu_pct"
+        )
 
     def _of_programs(self, host: str, value: str) -> _Shares:
         return self._shares("process_minutes", "host", host, value, "user_name")
@@ -266,6 +280,5 @@ class _Usage:
         )
         if table == "process_minutes":
             return self._read(table, period, [*names, "process", "io_per_s"], chosen)
-        # Windows gives a session 100% for each CPU that it uses.
         sessions = self._read(table, period, names, chosen).join(machines, on=["time", "host"], how="left")
-        return sessions.with_columns(pl.col("cpu_pct") / pl.col("vcpus").fill_null(1))
+        return sessions.with_columns(cpu_pct_over_cpus=pl.col("cpu_pct") / pl.col("vcpus").fill_null(1))

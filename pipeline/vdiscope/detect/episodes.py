@@ -3,8 +3,9 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from datetime import datetime
+from functools import cache
 from itertools import accumulate
 
 import polars as pl
@@ -96,20 +97,19 @@ class Episode:
     recurs_until: datetime
     # The resources whose trouble can cause it.
     symptom_of: list[str]
+    # That of the first finding that has one, since only its rise is from a calm level.
+    culprit: Culprit
     cause: "Episode | None" = None
     # Whether something that users feel has been put down to it.
     is_felt: bool = False
-    start: datetime = field(init=False)
-    end: datetime = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.start, self.end = self.spans[0].start, self.spans[-1].end
 
     @property
-    def culprit(self) -> Culprit:
-        """That of the first finding that has one, since only its rise is from a calm level."""
-        found = [each.culprit for each in self.findings]
-        return next((each for each in found if each.name), found[0])
+    def start(self) -> datetime:
+        return self.spans[0].start
+
+    @property
+    def end(self) -> datetime:
+        return self.spans[-1].end
 
 
 def read_findings(rows: pl.DataFrame, rules: Mapping[str, Rule]) -> list[Finding]:
@@ -117,8 +117,10 @@ def read_findings(rows: pl.DataFrame, rules: Mapping[str, Rule]) -> list[Finding
     rows = rows.with_row_index("row").sort(FINDING_KEY)
     own = rows.select(each.name for each in fields(Finding)[:-2])
     culprits = rows.select(f"culprit_{each.name}" for each in fields(Culprit))
+    # Most findings have none, and share one record.
+    culprit_of = cache(Culprit)
     return [
-        Finding(*values, Culprit(*culprit), rules.get(name))  # type: ignore[call-arg]
+        Finding(*values, culprit_of(*culprit), rules.get(name))  # type: ignore[call-arg]
         for values, culprit, name in zip(own.iter_rows(), culprits.iter_rows(), rows["rule"], strict=True)
     ]
 
@@ -151,6 +153,7 @@ def _episode(members: list[Finding]) -> Episode:
         max(each.depth for each in present),
         max(each.recurs_until for each in members),
         sorted(causes),
+        next((each.culprit for each in members if each.culprit.name), members[0].culprit),
     )
 
 

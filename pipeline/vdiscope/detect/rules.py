@@ -100,6 +100,7 @@ def _by_hour(rule: Rule, cadence: Cadence, active: pl.LazyFrame) -> pl.LazyFrame
     time, level, step = pl.col("time"), pl.col("level"), cadence.step
     worst, typical, critical = level.arg_max(), level.arg_sort().get(pl.len() // 2), time.filter("critical")
     calm_until = (pl.col("calm_until").last() * 60_000).round().cast(pl.Int64) * 1000
+    end = time + (pl.duration(minutes=pl.col("lasts").cast(pl.Int64)) if cadence.continuous else step)
     limit = pl.when("critical").then(rule.critical_level).otherwise(rule.raise_level)
     return (
         active.group_by("finding", HOUR_OF.alias("hour"))
@@ -111,12 +112,12 @@ def _by_hour(rule: Rule, cadence: Cadence, active: pl.LazyFrame) -> pl.LazyFrame
             pl.col("scale").get(worst),
             pl.struct("person", session_host="machine").unique(),
             level.get(typical),
-            last_seen_at=time.max() + step,
+            last_seen_at=end.max(),
             open_until=calm_until.cast(TIME) + cadence.gap,
             found_at=time.filter("found").min() + step,
             critical_found_at=time.filter("critical_found").min() + step,
             critical_since=critical.filter((critical.diff() > CRITICAL_GAP + step).fill_null(True)).max(),
-            critical_until=critical.max() + step,
+            critical_until=end.filter("critical").max(),
             short_capture=pl.col("short_capture").filter("found").min(),
             readings=pl.len(),
             peak=pl.col("value").get(worst),

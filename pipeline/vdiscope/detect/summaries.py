@@ -134,14 +134,15 @@ def _is_beside(episode: Episode, head: Episode) -> bool:
     return episode.cause is None and episode.lead.is_part == head.lead.is_part and not tipped
 
 
-def _name(findings: Iterable[Finding]) -> str:
+def _name(findings: Sequence[Finding]) -> str:
     """After the one found first, since a slower rule can later add a finding that began before it."""
 
     def name(each: Finding) -> str:
         person = [each.user_name] if each.user_name else []
         return "|".join(map(str, (each.rule, each.host, each.pool, each.instance, *person, each.time)))
 
-    _, first = min((each.found_at or each.time, name(each)) for each in findings)
+    found_at = min(each.found_at or each.time for each in findings)
+    first = min(name(each) for each in findings if (each.found_at or each.time) == found_at)
     return hashlib.sha256(first.encode()).hexdigest()[:12]
 
 

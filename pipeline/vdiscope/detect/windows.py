@@ -70,6 +70,8 @@ class Verdicts:
     cleared: Flags
     # The time of the last calm reading after it, or else its own.
     calm_until: Numbers
+    # How many minutes it stands for: in a slow log, those up to the next reading.
+    lasts: Numbers
 
 
 def reach(rule: Rule, cadence: Cadence) -> tuple[timedelta, timedelta]:
@@ -103,6 +105,7 @@ def evaluate(rule: Rule, cadence: Cadence, readings: Readings) -> Verdicts:
         short[active],
         (series.calmed | lapses)[active],
         series.calm_until[active],
+        series.lasts[active],
     )
 
 
@@ -120,6 +123,7 @@ class _Series:
         self._total = np.cumsum(self._sizes)
 
         self.bad = bad = np.flatnonzero(readings.level > rule.clear_level * rule.sign)
+        self.lasts = np.minimum(self._minutes, np.nan_to_num(np.roll(step, -1), nan=1))[bad]
         stretch = np.cumsum(apart)
         last_calm = np.minimum(
             np.append(bad[1:], len(step)), np.searchsorted(stretch, stretch[bad], side="right")
