@@ -86,6 +86,12 @@ def test_the_commands_of_the_containers_work_with_their_configuration(data, tmp_
     here = [re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", word).replace("/data", str(data)) for word in serve[1:]]
     with Served(data, *here) as server:
         assert server.url.startswith("https://")
+        _, *check = json.loads(
+            re.search(r"(?m)^HEALTHCHECK .*CMD (.*)", (DEPLOY / "Dockerfile").read_text())[1]
+        )
+        check = [word.replace("/data", str(data)) for word in check]
+        assert run(*check).stdout == "Ready.\n"
+    assert run(*check, check=False).returncode == 1
     services = yaml.safe_load(COMPOSE.read_text())["services"]
     run(*(tmp_path / word[1:] if word[0] == "/" else word for word in services["provisioning"]["command"]))
     written = tmp_path / "provisioning"
