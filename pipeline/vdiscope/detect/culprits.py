@@ -224,7 +224,7 @@ class _Usage:
             # Where the source gives no owner, a session that rose as much as the program must be the one.
             user_name = next(filter(None, [*owner, *(session.who if session else [])]), None)
             return Culprit(host, user_name, process, share=program.share)
-        return session and Culprit(host, session.who[0], share=session.share)
+        return Culprit(host, session.who[0], share=session.share) if session else None
 
     def _session_figure(self, host: str, load: _Load, during: Period) -> str | None:
         """Sessions whose CPU adds up to more than their machine's are counted as 100% for each CPU."""
@@ -254,7 +254,7 @@ class _Usage:
             own = (pl.col("host") == host) | (pl.col("time") < before.end)
             usual = _Shares(rows.filter(own), "ms", "name", each_reading=True)
         phase = usual.most(during, before)
-        return phase and Culprit(phase=phase.who[0], share=phase.share)
+        return Culprit(phase=phase.who[0], share=phase.share) if phase else None
 
     def _shares_of(self, table: str, key: str, place: str, value: str, *who: str) -> _Shares:
         rows = self._rows(table).filter(pl.col(key) == place)

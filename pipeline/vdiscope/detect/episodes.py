@@ -128,7 +128,7 @@ def read_findings(rows: pl.DataFrame, rules: Mapping[str, Rule]) -> list[Finding
 def episodes(findings: Iterable[Finding]) -> list[Episode]:
     """`findings` are in order of their start, and so are the episodes."""
     latest: dict[Hashable, tuple[list[Finding], datetime]] = {}
-    groups = []
+    groups: list[list[Finding]] = []
     for each in findings:
         # Two drives fill apart, but the launches of two applications are slow together.
         thing = each.instance if each.rule_table == "instance_minutes" else each.process
@@ -168,6 +168,10 @@ def on_hypervisor(episode: Episode) -> bool:
     return episode.lead.role in HYPERVISORS
 
 
+def _later_to_end(one: Episode, other: Episode) -> Episode:
+    return other if other.end > one.end else one
+
+
 class Index:
     """Finds the episodes that overlap another, in a time that does not grow with their number."""
 
@@ -177,10 +181,7 @@ class Index:
         for key, episode in keyed:
             self._episodes[key].append(episode)
         self._starts = {key: [each.start for each in found] for key, found in self._episodes.items()}
-        self._longest = {
-            key: list(accumulate(found, lambda one, other: other if other.end > one.end else one))
-            for key, found in self._episodes.items()
-        }
+        self._longest = {key: list(accumulate(found, _later_to_end)) for key, found in self._episodes.items()}
 
     def around(self, key: Hashable, episode: Episode) -> Iterator[Episode]:
         """The few that began nearest to its start, and of the earlier ones that which lasts longest."""

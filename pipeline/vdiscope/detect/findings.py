@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from vdiscope.detect.rules import CRITICAL_GAP, SUBJECT
+from vdiscope.detect.silence import FILE
 
 # The time that the jobs may take to bring in a finding's next reading.
 _CATCHING_UP = timedelta(minutes=15)
@@ -33,7 +34,9 @@ def findings(parts: pl.DataFrame, newest_data: datetime, behind: Mapping[str, ti
     earlier = until.forward_fill().shift().over("finding")
     gap = pl.max_horizontal(pl.col("open_until") - pl.col("last_seen_at"), CRITICAL_GAP)
     lag = pl.col("host").replace_strict(behind, default=timedelta(0), return_dtype=pl.Duration("us"))
-    lasts = ~pl.col("cleared") & (pl.col("open_until") + lag >= newest_data)
+    # The silence of a live feed is measured against live data alone.
+    live_silence = (pl.col("kind") == "silence") & (pl.col("instance") != FILE)
+    lasts = ~pl.col("cleared") & (live_silence | (pl.col("open_until") + lag >= newest_data))
     return (
         parts.with_columns(critical_since=pl.when((since - earlier > gap).fill_null(True)).then(since))
         .group_by("finding")

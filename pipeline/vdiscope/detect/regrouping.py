@@ -83,6 +83,8 @@ def _regroup(work: Work, changed: Period, frontier: _Frontier) -> None:
     near = Period(max(near.start, expired), near.end)
     opened = _reaching(stored, near)
     span, is_open = _hull(near, opened), pl.col("incident_id").is_in(opened["incident_id"].implode())
+    # A run that died may have left rows of incidents that it did not get to store.
+    is_open |= ~pl.col("incident_id").is_in(stored["incident_id"].implode()) & (pl.col("time") < near.end)
 
     parts = with_finding_start(_parts(work, span, frontier))
     found = findings(parts, frontier.any, frontier.behind).join(
@@ -104,12 +106,7 @@ def _regroup(work: Work, changed: Period, frontier: _Frontier) -> None:
         for name, rule in work.site.rules.items()
     }
     grouped = tables_of(found, staying, people, rules, shapes)
-    # A run that died may have left rows of incidents that it did not get to store.
-    known = pl.col("incident_id").is_in(stored["incident_id"].implode())
-    left_over = ~known & (pl.col("time") < near.end)
-    replaced = (
-        is_open | left_over | pl.col("incident_id").is_in(grouped["incidents"]["incident_id"].implode())
-    )
+    replaced = is_open | pl.col("incident_id").is_in(grouped["incidents"]["incident_id"].implode())
     # Incidents go last, since they say what the next run has to read.
     for name in shapes:
         work.replace(name, grouped[name], _hull(span, grouped["incidents"]), only=replaced)

@@ -20,7 +20,7 @@ RETIRED_AFTER = timedelta(days=7)
 _SWITCHED_OFF = 4 * DAY
 # vSphere can go on listing a VM for a moment after its agent has stopped.
 _SHUTDOWN = timedelta(minutes=3)
-_FILE = "file"
+FILE = "file"
 
 
 def allowed_gap(rule: Rule) -> timedelta:
@@ -105,7 +105,7 @@ def _of_files(minutes: pl.DataFrame, gap: timedelta) -> pl.DataFrame:
     silent = pl.col("steady") & in_use & _has_row(found, "origin", imported, gap + MINUTE, gap)
     ends = _edges(imported, gap, "origin").filter("stops", "steady").with_columns(harmless=True)
     found = found.filter(silent | ~pl.col("stops")).with_columns(harmless=False)
-    return pl.concat([found, ends], how="diagonal").with_columns(feed=pl.lit(_FILE))
+    return pl.concat([found, ends], how="diagonal").with_columns(feed=pl.lit(FILE))
 
 
 def _of_probes(probes: pl.DataFrame, gap: timedelta) -> pl.DataFrame:
@@ -142,7 +142,7 @@ def silences(
 
     `behind` says how slow the clocks of some machines are.
     """
-    start, from_file, stops = pl.col("time"), pl.col("feed") == _FILE, pl.col("stops")
+    start, from_file, stops = pl.col("time"), pl.col("feed") == FILE, pl.col("stops")
     lag = pl.col("host").replace_strict(behind, default=timedelta(0), return_dtype=pl.Duration("us"))
     resumes = pl.when(~stops).then(start).backward_fill()
     file_ends = pl.when(pl.col("host").is_null()).then(start + MINUTE).backward_fill()

@@ -3,11 +3,12 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
+from vdiscope.detect.attribution import culprit_of, culprit_words, load_rose, only, process_details
 from vdiscope.detect.causes import Evidence, length
-from vdiscope.detect.culprits import LOADS, MOST, Culprit
+from vdiscope.detect.culprits import LOADS, Culprit
 from vdiscope.detect.episodes import Episode, Finding, on_hypervisor
 from vdiscope.detect.incidents import Incident
 from vdiscope.detect.rules import CRITICAL_GAP
@@ -72,8 +73,8 @@ def summarise(incident: Incident) -> tuple[Summary, list[Candidate]]:
     alike = [each for each in incident.episodes if each.lead.resource == lead.resource]
     roots = [each for each in alike if _is_beside(each, head)] or [head]
     host, pool = _place(roots, alike)
-    culprit = _culprit(head, roots, alike)
-    words = _culprit_words(culprit, lead, host, _detail(findings))
+    culprit = culprit_of(head, roots, alike)
+    words = culprit_words(culprit, lead, host, process_details(findings))
     known = not lead.felt or words is not None
     hosts = {each.host for each in findings} - {None}
     last_seen = max(each.last_seen_at for each in findings)
@@ -86,8 +87,8 @@ def summarise(incident: Incident) -> tuple[Summary, list[Candidate]]:
         last_seen,
         max(lasting, default=last_seen),
         max(each.recurs_until for each in incident.episodes),
-        critical and critical.start,
-        critical and critical.end,
+        critical.start if critical else None,
+        critical.end if critical else None,
         lead.rule,
         lead.title,
         lead.kind,
@@ -100,7 +101,9 @@ def summarise(incident: Incident) -> tuple[Summary, list[Candidate]]:
         _headline(lead, roots, host, pool, len(hosts - {host})) + _qualifier(lead, culprit, known),
         words,
         known,
-        lead.definition and lead.definition.advice_for(lead.role, load_rose=_load_rose(lead, culprit)),
+        lead.definition.advice_for(lead.role, load_rose=load_rose(lead, culprit))
+        if lead.definition
+        else None,
         len(hosts),
         len(findings),
     )
@@ -155,105 +158,15 @@ def _latest_critical(findings: Iterable[Finding]) -> Period | None:
     return Period(spans[-1].start, spans[-1].end - CRITICAL_GAP) if spans else None
 
 
-def _only(values: Iterable[str | None]) -> str | None:
-    distinct = set(values)
-    return distinct.pop() if len(distinct) == 1 else None
-
-
 def _place(roots: Sequence[Episode], alike: Sequence[Episode]) -> tuple[str | None, str | None]:
     """The one machine that the findings point to, if there is one, and their pool."""
     leads = [each.lead for each in roots]
-    host = _only(each.host for each in leads)
+    host = only(each.host for each in leads)
     if host is None and any(on_hypervisor(each) or each.lead.shared for each in roots):
-        host = _only(each.parent_host or each.host for each in leads)
+        host = only(each.parent_host or each.host for each in leads)
     own = [each for each in leads if each.host == host] or leads
     guests = (each.lead.pool for each in alike if not on_hypervisor(each))
-    return host, (None if host else _only(guests)) or _only(each.pool for each in own)
-
-
-def _culprit(head: Episode, roots: Sequence[Episode], alike: Sequence[Episode]) -> Culprit:
-    """The machines at fault are asked first, then their VMs, and then what has a finding of its own inside them."""
-    lead = head.lead
-    if lead.is_part:
-        process = _only(each.lead.process for each in roots)
-        return Culprit(lead.host, lead.user_name, process) if process or not lead.process else Culprit()
-    found = _together([each.culprit for each in roots])
-    if found.name or _load_rose(lead, found) is False:
-        return found
-    inner = _together([each.culprit for each in alike if each.cause and not each.lead.is_part])
-    findings = [finding for each in alike for finding in each.findings]
-    programs = {
-        Culprit(each.host, each.user_name, each.process)
-        for each in findings
-        if each.process and each.forecast
-    }
-    phases = {Culprit(phase=each.detail) for each in findings if each.detail and not each.process}
-    if not inner.name and len(programs | phases) == 1:
-        (inner,) = programs | phases
-    return replace(inner, load=found.load, usual=found.usual)
-
-
-def _together(culprits: Sequence[Culprit]) -> Culprit:
-    """The culprit of most of the rise on several machines, with their whole load."""
-    if len(culprits) <= 1:
-        return culprits[0] if culprits else Culprit()
-    measured = [
-        (each.load, each.usual) for each in culprits if each.load is not None and each.usual is not None
-    ]
-    load, usual = map(sum, zip(*measured, strict=True)) if measured else (None, None)
-    rises = [1.0 if each.load is None else max(each.load - (each.usual or 0), 0) for each in culprits]
-    by_name: dict[str, list[tuple[Culprit, float]]] = defaultdict(list)
-    for each, rise in zip(culprits, rises, strict=True):
-        if each.name:
-            by_name[each.name].append((each, rise))
-    most = max(by_name.values(), key=lambda found: sum(rise for _, rise in found), default=[])
-    if sum(rise for _, rise in most) <= MOST * sum(rises):
-        return Culprit(load=load, usual=usual)
-    shares = [each.share * rise for each, rise in most if each.share is not None]
-    return Culprit(
-        _only(each.host for each, _ in most),
-        _only(each.user_name for each, _ in most),
-        most[0][0].process,
-        most[0][0].phase,
-        sum(shares) / sum(rises) if len(shares) == len(most) else None,
-        load,
-        usual,
-    )
-
-
-def _load_rose(lead: Finding, culprit: Culprit) -> bool | None:
-    """For a queue: whether its load rose, or else the service behind it slowed. None if that is not known."""
-    load = LOADS.get(lead.resource)
-    asked = load and load.queue and lead.shared and lead.kind == "saturation"
-    return culprit.load_rose if asked and culprit.load is not None and culprit.usual is not None else None
-
-
-def _detail(findings: Sequence[Finding]) -> dict[str, str]:
-    """What each process's own findings say of it."""
-    details: dict[str, dict[str, str]] = defaultdict(dict)
-    for each in findings:
-        if each.process and each.detail:
-            details[each.process][each.rule] = each.detail
-    return {process: "; ".join(text for _, text in sorted(said.items())) for process, said in details.items()}
-
-
-def _culprit_words(culprit: Culprit, lead: Finding, place: str | None, details: dict[str, str]) -> str | None:
-    if lead.is_part and lead.process is None:
-        # A person who waits is no culprit, but their line can be.
-        return f"the connection of {lead.user_name}" if lead.resource == "session_network" else None
-    if culprit.name is None:
-        return None
-    session = culprit.user_name and f"the session of {culprit.user_name}"
-    vm = culprit.host if culprit.host != place else None
-    inside = (
-        f"the logon phase {culprit.phase}"
-        if culprit.phase
-        else " in ".join(filter(None, (culprit.process, session)))
-    )
-    words = " on ".join(filter(None, (inside, vm))) if inside else f"the VM {culprit.host}"
-    if culprit.share is not None:
-        words += f", with {culprit.share:.0%} of the {'load' if culprit.load and culprit.usual is None else 'rise'}"
-    return words + (f" ({details[culprit.process]})" if culprit.process in details else "")
+    return host, (None if host else only(guests)) or only(each.pool for each in own)
 
 
 def _headline(
@@ -265,7 +178,7 @@ def _headline(
     if host is None:
         return f"{lead.title} on {machines}" + (f" in {pool}" if pool else "")
     # One disk, application or person is named only if it is the only one at fault.
-    instance = _only(
+    instance = only(
         each.process or each.user_name or each.instance
         for root in roots
         for each in root.findings
@@ -279,7 +192,7 @@ def _headline(
 def _qualifier(lead: Finding, culprit: Culprit, known: bool) -> str:
     if lead.expected and lead.typical is not None:
         return f", typically by {abs(lead.typical / lead.expected - 1):.0%}"
-    if _load_rose(lead, culprit):
+    if load_rose(lead, culprit):
         return ", because the load rose"
     return "" if known else ", cause not known"
 
@@ -321,7 +234,7 @@ def _candidates(incident: Incident, summary: Summary, head: Episode, culprit: Cu
             who.process,
             who.phase,
             who.share,
-            found and found.score,
+            found.score if found else None,
             " ".join(filter(None, said)),
         )
 
@@ -353,7 +266,7 @@ def _size(finding: Finding) -> str | None:
 
 
 def _load_words(lead: Finding, culprit: Culprit) -> str | None:
-    rose = _load_rose(lead, culprit)
+    rose = load_rose(lead, culprit)
     if rose is None or culprit.load is None or culprit.usual is None:
         return None
     figures = (

@@ -1,5 +1,7 @@
 """Gives format 1's rows of findings the columns that later steps read. Those whose samples are gone stay so."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from vdiscope.definitions.site import Site
@@ -13,7 +15,7 @@ _OLD = pl.col(LOGIC).is_null()
 
 
 def upgrade_from_format_1(tables: TablesByName, site: Site) -> None:
-    def by_rule(values: dict[str, str] | dict[str, bool], kind: type[pl.DataType]) -> pl.Expr:
+    def by_rule(values: Mapping[str, str | bool], kind: type[pl.DataType]) -> pl.Expr:
         return pl.col("rule").replace_strict(values, default=None, return_dtype=kind)
 
     gaps = {table: source.cadence.gap - source.cadence.step for table, source in SOURCES.items()}
@@ -26,7 +28,9 @@ def upgrade_from_format_1(tables: TablesByName, site: Site) -> None:
         "felt": felt,
         "short_capture": pl.lit(False),
         "depth": (pl.col("severity") == "critical").cast(pl.Float64),
-        "critical_found_at": pl.when(pl.col("severity") == "critical").then(pl.max_horizontal("found_at", "critical_since")),
+        "critical_found_at": pl.when(pl.col("severity") == "critical").then(
+            pl.max_horizontal("found_at", "critical_since")
+        ),
     }
     new_columns = {
         "contacts": {"pool": pool},
@@ -47,4 +51,6 @@ def upgrade_from_format_1(tables: TablesByName, site: Site) -> None:
     }
     for name, columns in new_columns.items():
         rows = derived.read(tables[name], ALL_TIME, where=_OLD)
-        derived.replace(tables[name], ALL_TIME, rows.with_columns(pl.lit(0).alias(LOGIC), **columns), only=_OLD)
+        derived.replace(
+            tables[name], ALL_TIME, rows.with_columns(pl.lit(0).alias(LOGIC), **columns), only=_OLD
+        )
