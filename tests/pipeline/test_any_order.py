@@ -24,6 +24,8 @@ VIEWS = [
     "incidents",
     "causes",
     "affected_people",
+    "alerts",
+    "notifications",
 ]
 # Two stretches a day apart. The first runs across midnight.
 STRETCHES = [range(790, 900), range(2260, 2320)]
