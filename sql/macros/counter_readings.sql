@@ -1,7 +1,7 @@
 -- The numbers of `samples` in a period, without the rejected ones. `series` is the same for all readings of one series.
 CREATE OR REPLACE MACRO counter_readings(period_start, period_end) AS TABLE
 SELECT
-    time, host, measurement, object, instance, counter, value, tags,
+    time, host, measurement, object, instance, counter, value, tags, tie,
     hash(host, measurement, object, instance, counter, tags) AS series
 FROM stored.samples
 ANTI JOIN stored.rejected_samples USING (time, counter, value)

@@ -20,8 +20,8 @@ stats AS (
         series,
         count(*) AS samples,
         min(value) AS min,
-        -- Where a spreadsheet dropped the seconds, all samples may share one time.
-        if(sum(seconds) > 0, sum(value * seconds) / sum(seconds), avg(value)) AS mean,
+        -- Where a spreadsheet dropped the seconds, samples share a time, and all weigh the same.
+        if(min(seconds) > 0, sum(value * seconds) / sum(seconds), avg(value)) AS mean,
         quantile_cont(value, 0.95) AS p95,
         max(value) AS max,
         if(min(second) < max(second), 3600 * regr_slope(value, second), NULL) AS trend_per_hour,

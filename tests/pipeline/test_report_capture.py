@@ -115,6 +115,17 @@ def test_the_busiest_process_is_named_with_its_share_of_the_machine_and_its_peak
     assert [(row[0], float(row[1])) for row in listing.rows] == [("scan", 30), ("chrome", 20)]
 
 
+def test_samples_that_share_a_time_all_count_and_keep_their_order(tmp_path):
+    """A spreadsheet drops the seconds."""
+    values = [90, 10, 20, 30, 40, 50]
+    lines = [f"3/2/2026 10:0{index // 3},{value}" for index, value in enumerate(values)]
+    (tmp_path / "log.csv").write_text(
+        "\n".join(["(PDH-CSV 4.0) (UTC)(0),\\\\pc\\Ledger\\Invoices", *lines, ""])
+    )
+    listed = section(imported(tmp_path / "data", tmp_path / "log.csv"), "Every counter").counters
+    assert (listed.counters[0].mean, listed.traces["high"].to_list()) == (40, values)
+
+
 def test_a_snapshot_of_esxtop_shows_its_ballooning(tmp_path):
     columns = {"Machine MBytes": 8192, "Free MBytes": 512, "Memctl Current MBytes": 5120}
     columns = {f"Memory\\{name}": [value] * 3 for name, value in columns.items()}

@@ -86,7 +86,7 @@ def _print_summary(scope: Scope, report: Report) -> None:
     _incidents(scope, report.verdict)
     if "Busiest processes" in tables:
         _table(_on_clock(tables["Busiest processes"], scope), _MOST_MACHINES)
-    _table(_without(tables["Worst counters"], "path", "level"), _MOST_COUNTERS)
+    _table(_without(tables["Worst counters"], "level"), _MOST_COUNTERS)
     _table(tables["Cost per user"])
     for sentence in figures.plateau_sentences(scope):
         print_wrapped(sentence)

@@ -57,11 +57,12 @@ def _with_leaders(verdict: Verdict, scope: Scope, capture: Capture, busiest: Sec
         headline = f"{counted(len(capture.counters), 'counter')}, which no rule reads"
         return Verdict("unknown", headline, "Each is listed with its statistics and a chart.")
     said = [verdict.detail]
-    if capture.worst and (first := capture.worst[0]).standing not in (None, "never"):
+    for first in capture.worst[:1]:
         worst, when = quantity(first.worst, first.key.unit), scope.clock.text(first.worst_at, seconds=True)
         if verdict.level == "ok" and first.standing == "on average" and first.key.rule:
             verdict = Verdict("unknown", f"No incident, but past its level on average: {first.title}")
-        said.append(f"Past its level {first.standing}: {first.counter.path}, at worst {worst} on {when}.")
+        past = f", and was past its level {first.standing}" * (first.standing not in (None, "never"))
+        said.append(f"{first.title} {'fell to' if first.key.low else 'peaked at'} {worst} on {when}{past}.")
     for table in busiest.tables:
         row = table.rows[0]
         kind, name = ("process", row["process"]) if "process" in row else ("VM", row["host"])

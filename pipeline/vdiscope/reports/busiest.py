@@ -75,8 +75,10 @@ def _processes(scope: Scope, stretches: Stretches, most: int, together: bool = F
             timed AS (
                 SELECT m.*, coalesce(h.seconds, 60) AS seconds FROM minutes m
                 LEFT JOIN (FROM host_minutes WHERE time >= $start AND time < $end) h USING (host, time)),
+            -- A log's first sample has sizes, but no rates yet.
             covered AS (
-                SELECT place, sum(seconds) AS covered FROM (SELECT DISTINCT place, time, seconds FROM timed)
+                SELECT place, sum(seconds) AS covered
+                FROM (SELECT DISTINCT place, time, seconds FROM timed WHERE coalesce(busy, io) IS NOT NULL)
                 GROUP BY place)
             SELECT place, host, process, user_name,
                 sum(cpu * seconds) / covered AS cpu_pct, max(cpu) AS cpu_pct_peak,
@@ -84,7 +86,7 @@ def _processes(scope: Scope, stretches: Stretches, most: int, together: bool = F
                 if(count(cpu) = 0, sum(busy * seconds) / covered, NULL) AS busy_cpus,
                 arg_min(time, (-round(busy, 6), time)) FILTER (busy > 0) AS peak_at,
                 max(memory) AS mem_gb, sum(io * seconds) / covered AS io_per_s
-            FROM timed JOIN covered USING (place) WHERE process IS NOT NULL
+            FROM timed LEFT JOIN covered USING (place) WHERE process IS NOT NULL
             GROUP BY place, host, process, user_name, covered
             QUALIFY row_number() OVER ({among} ORDER BY {busiest}) <= {most}
                 OR mem_gb > 0 AND row_number() OVER ({among} ORDER BY mem_gb DESC, process) <= {_OTHER_LEADERS}

@@ -84,8 +84,10 @@ class Capture:
                     WHERE series IN (SELECT unnest($series::UBIGINT[]))"""
         series = [each.series for each in counters]
         if max(each.samples for each in counters) <= most:
-            sql = f"SELECT series, second, value AS low, value AS high FROM {wanted}"
-            return None, self.scope.frame(sql, series=series).sort("series", "second")
+            sql = (
+                f"SELECT series, second, value AS low, value AS high FROM {wanted} ORDER BY series, time, tie"
+            )
+            return None, self.scope.frame(sql, series=series)
         # By the steps that have samples, so that two captures a week apart are each drawn in detail.
         times = self.scope.frame(f"SELECT DISTINCT epoch_ms(time) // 1000 FROM samples WHERE {_IN_PERIOD}")
         seconds = times.to_series().to_numpy()
@@ -161,16 +163,16 @@ def _worst_table(capture: Capture) -> Table:
             "level": each.warning
             and f"{'below' if each.key.low else 'above'} {quantity(each.warning, each.key.unit)}",
             "standing": each.standing,
-            "path": each.counter.path,
         }
         for each in capture.worst[:_MOST_WORST]
     ]
     headings = {"title": "What", "host": "Machine", "worst": "Worst", "when": "When", "mean": "Mean"}
     return Table(
         "Worst counters",
-        headings | {"level": "Warning level", "standing": "Past it", "path": "Counter"},
+        headings | {"level": "Warning level", "standing": "Past it"},
         rows,
-        "Each is the worst sample of its worst instance. A level that is passed only at times is no incident.",
+        "Each is the worst sample of its worst instance. "
+        "A level that is passed only at times is no incident. A name opens its counter.",
         linked="title",
     )
 

@@ -97,6 +97,8 @@ class Plot:
     x_range: tuple[float, float] | None = None
     x_ticks: Mapping[int, str] | None = None
     x_text: Callable[[float], str] = number_text
+    # Whether low values are the bad ones.
+    low: bool = False
 
 
 @dataclass(frozen=True)

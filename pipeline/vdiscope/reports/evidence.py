@@ -64,18 +64,21 @@ def finding_plot(scope: Scope, findings: Sequence[Record], span: Period, level: 
         )
         for subject in subjects
     ]
-    if not any(each.points for each in series):
+    # The minutes of a snapshot make no line. Its counters are drawn sample by sample instead.
+    if max(len(each.points) for each in series) < (3 if lead["short_capture"] else 1):
         return None
-    return time_plot(
+    worst = f"The {'highest' if rule.sign > 0 else 'lowest'}{' minute' * cadence.continuous} in each {step_text(step)}."
+    plot = time_plot(
         around,
         rule.title,
         "failed" if rule.metric == "failed" else lead["unit"],
         series,
-        f"{_meaning(scope, rule)}The {'highest' if rule.sign > 0 else 'lowest'} in each {step_text(step)}.",
+        _meaning(scope, rule) + ("Minute by minute." if cadence.continuous and step == MINUTE else worst),
         [] if rule.metric == "failed" else _finding_guides(rule, lead),
         [shaded],
         [subject.place for subject in subjects],
     )
+    return replace(plot, low=rule.sign < 0)
 
 
 class _Subject(NamedTuple):

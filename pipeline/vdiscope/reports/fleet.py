@@ -23,7 +23,8 @@ def estate_section(scope: Scope) -> Section:
     if not (scope.hosts and (extent := scope.extent)):
         return Section("The estate")
     shown = shown_figures(scope)
-    heat = _heat_map(scope, extent) if extent.end - extent.start >= _SHORTEST else None
+    has_colour = scope.findings or any(host["cpu_pct"] is not None for host in scope.hosts)
+    heat = _heat_map(scope, extent) if has_colour and extent.end - extent.start >= _SHORTEST else None
     return Section(
         "The estate", fleet=Fleet(heat, shown, machine_views(scope, extent, shown)), page_only=True
     )

@@ -28,7 +28,7 @@ def _evidence(cards: Sequence[Card]) -> dict[str, object]:
     """Each card's chart, which its machines' views draw again."""
     return {
         card.anchor: {
-            name: getattr(card.plot, name) for name in ("title", "unit", "series", "guides", "caption")
+            name: getattr(card.plot, name) for name in ("title", "unit", "series", "guides", "caption", "low")
         }
         for card in cards
         if card.plot

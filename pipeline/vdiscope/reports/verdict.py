@@ -141,6 +141,11 @@ def _nothing_found(scope: Scope) -> Verdict:
     ran, skipped = _checks(scope)
     minutes = max((host["minutes"] for host in scope.hosts), default=0)
     length = scope.period.end - scope.period.start
+    detail = f"{ran:,} of {counted(ran + skipped, 'check')} had the data to run. A check is one rule on one machine."
+    if minutes < _FEWEST_MINUTES and scope.source and ran:
+        return Verdict(
+            "unknown", f"No incident found, but the capture covers only {counted(minutes, 'minute')}", detail
+        )
     if minutes < _FEWEST_MINUTES:
         held = f"{counted(minutes, 'minute')} of counters" if minutes else "only timings"
         return Verdict(
@@ -149,8 +154,7 @@ def _nothing_found(scope: Scope) -> Verdict:
             f"The period holds {held}, and most rules need {_FEWEST_MINUTES} minutes of data.",
         )
     if not ran:
-        return Verdict("unknown", "Nothing could be evaluated", "No rule had the counters that it needs.")
-    detail = f"{ran:,} of {counted(ran + skipped, 'check')} had the data to run. A check is one rule on one machine."
+        return Verdict("unknown", "No rule could run on these counters", "Each lacks one that it needs.")
     if skipped > ran:
         return Verdict("unknown", "No incident found, but most checks could not run", detail)
     if minutes * MINUTE < length / 2:

@@ -50,7 +50,7 @@ async function machineCharts(machine, range, window) {
   const evidence = await readEvidence(0), zoomed = range.to - range.from < range.last - range.first;
   const shown = findings.filter(({ figure, part, card, title }) => (!figure || part) && evidence[card]?.title === title);
   const others = [...new Set(zoomed || window.step <= 60 ? shown.map(({ card }) => evidence[card]) : [])].map((plot) => ({
-    ...plot, low: plot.caption.includes("The lowest"), series: plot.series.map((each) => ({ ...each, points: each.points.map(([x, y]) => ({ x, y })) })),
+    ...plot, series: plot.series.map((each) => ({ ...each, points: each.points.map(([x, y]) => ({ x, y })) })),
   }));
   const leading = range.last - range.first > SHORT_CAPTURE ? [] : (data.counters?.leading ?? []).map((place) => counters[place]);
   const sampled = await Promise.all(leading.filter(({ host }) => host === machine.name).slice(0, 6).map(counterChart));
