@@ -74,15 +74,16 @@ def test_names_stay_text_in_headings_tables_and_charts(page, report):
 def test_tables_sort_by_number_with_unknowns_last(page, report):
     page.goto(report)
 
-    def sorted_by(heading, column):
+    def sorted_by(heading):
+        column = page.locator("#machines th").all_text_contents().index(heading) + 1
         page.locator("#machines").get_by_role("button", name=heading).click()
         return [
             text.strip() for text in page.locator(f"#machines td:nth-child({column})").all_text_contents()
         ]
 
-    assert sorted_by("CPU %", 4) == ["45", "40", "30", "9"]
-    assert sorted_by("CPU %", 4) == ["9", "30", "40", "45"]
-    assert sorted_by("Most users", 3)[-1] == sorted_by("Most users", 3)[-1] == "-"
+    assert sorted_by("CPU %") == ["45", "40", "30", "9"]
+    assert sorted_by("CPU %") == ["9", "30", "40", "45"]
+    assert sorted_by("Most users")[-1] == sorted_by("Most users")[-1] == "-"
 
 
 def test_tooltips_give_the_reading(page, report):

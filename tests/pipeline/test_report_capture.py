@@ -118,7 +118,7 @@ def test_the_busiest_process_is_named_with_its_share_of_the_machine_and_its_peak
 def test_samples_that_share_a_time_all_count_and_keep_their_order(tmp_path):
     """A spreadsheet drops the seconds."""
     values = [90, 10, 20, 30, 40, 50]
-    lines = [f"3/2/2026 10:0{index // 3},{value}" for index, value in enumerate(values)]
+    lines = [f"3/22/2026 10:0{index // 3},{value}" for index, value in enumerate(values)]
     (tmp_path / "log.csv").write_text(
         "\n".join(["(PDH-CSV 4.0) (UTC)(0),\\\\pc\\Ledger\\Invoices", *lines, ""])
     )
@@ -153,7 +153,7 @@ def test_a_benchmark_s_result_is_the_verdict(data):
 def test_stray_rows_stretch_no_report(data):
     scattered = [
         counter("rds01", at(-300) + day * DAY, "Processor", "Percent_Processor_Time", 5)
-        for day in range(-9, 10, 3)
+        for day in (-4990, -2500, -400, -3, -1, 0, 2, 9)
     ]
     unset = machine("lost", [20] * 90, EPOCH + HOUR)
     fill(data, "\n".join([machine("rds01", [20] * 20 + [100] * 20), unset, *scattered]))
