@@ -168,6 +168,11 @@ def _groups(result: Comparison) -> Table:
 def _plot(result: Comparison, rows: Sequence[Difference]) -> Plot:
     """Each group is a column of dots, spread sideways in their order. Its interval stands beside it."""
     lead = rows[0]
+
+    def height(value: float) -> float:
+        """As a change, since an interval of a few percent would not show on an axis from zero."""
+        return 100 * (value / lead.before - 1) if lead.before else value
+
     members: dict[str, list[Observation]] = {group: [] for group in result.groups}
     for each in result.observations:
         if (each.metric, each.name) == (lead.metric, lead.name):
@@ -178,22 +183,26 @@ def _plot(result: Comparison, rows: Sequence[Difference]) -> Plot:
         shown = all_of_it[:: 1 + len(all_of_it) * len(members) // _MOST_DOTS]
         spread = {place + 0.4 * ((index + 0.5) / len(shown) - 0.5): each for index, each in enumerate(shown)}
         labels |= {at: each.label for at, each in spread.items()}
-        series.append(Series(group, [(at, each.value) for at, each in spread.items()], "dots"))
+        series.append(Series(group, [(at, height(each.value)) for at, each in spread.items()], "dots"))
     bars: list[tuple[float, float | None]] = []
     for row in sorted(rows, key=lambda row: result.groups.index(row.group)):
         if row.low_pct is not None and row.high_pct is not None:
             at, ends = result.groups.index(row.group) + 0.32, (row.low_pct, row.high_pct)
-            bars += [*((at, row.before * (1 + end / 100)) for end in ends), (at + 0.01, None)]
+            bars += [*((at, end) for end in ends), (at + 0.01, None)]
             labels[at] = f"{row.group}, {_interval(row)}"
     intervals = [f"{row.group}: {_interval(row)}" for row in rows if _interval(row)]
-    caption = f"Based on {lead.basis}."
+    caption = (
+        f"The change from {result.groups[0]}, based on {lead.basis}."
+        if lead.before
+        else f"Based on {lead.basis}."
+    )
     caption += f" The upright line is the 95% interval ({some_of(intervals)})." if intervals else ""
     return Plot(
         row_name(lead),
-        "",
+        "%" if lead.before else "",
         series + [Series("95% interval", bars)] * bool(bars),
         caption,
-        [Guide(f"{result.groups[0]} {quantity(lead.before, '')}", lead.before, "unknown")],
+        [Guide(f"{result.groups[0]}: {quantity(lead.before, '')}", 0, "unknown")],
         x_range=(-0.5, len(members) - 0.5),
         x_ticks={},
         x_text=lambda at: labels.get(at, ""),

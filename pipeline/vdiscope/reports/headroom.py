@@ -160,6 +160,7 @@ def _limiting(fits: Sequence[ResourceFit], pool: PoolCapacity) -> list[ResourceF
 
 def _fit_plot(fit: ResourceFit) -> Plot:
     noun, users = _LAYERS[fit.layer], fit.users_per_host or 0
+    has_vms = (fit.layer, fit.metric) == ("hypervisor", "cpu_pct")
     reach = max(users, *(load for load, _ in fit.points))
     line = [(load, fit.idle + fit.per_user * load) for load in (0, reach)]
     dots = sorted(fit.points)[:: 1 + len(fit.points) // _MOST_DOTS]
@@ -167,7 +168,8 @@ def _fit_plot(fit: ResourceFit) -> Plot:
         f"{fit.title} on one {noun}",
         fit.unit,
         [Series(f"a {noun} in a busy hour", dots, "dots"), Series("fitted line", line)],
-        f"Each user adds {quantity(fit.per_user, fit.unit)}. Beyond the dots, the line is extrapolated.",
+        f"Each user adds {quantity(fit.per_user, fit.unit)}. Beyond the dots, the line is extrapolated."
+        + " It is for the VMs that the host runs now, and each further one has an idle cost too." * has_vms,
         [Guide(f"warning {quantity(fit.limit, fit.unit)}", fit.limit, "warning")] if fit.limit else [],
         [Guide(f"reached at {counted(fit.whole_users or 0, 'user')}", users, "unknown")],
         x_title=f"users on the {noun}",

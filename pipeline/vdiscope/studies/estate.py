@@ -106,7 +106,7 @@ class Estate:
         """The typical VM, and each machine's users and limit."""
         count, gb = len(self.machines.machines), shape.vm_gb or float(costs.median(self.vm_sizes))
         if self.pool.kind == "desktop":
-            vm = Vm(np.ones(costs.ROWS), SEATS, gb, self._idle_desktop)
+            vm = Vm(np.ones(costs.ROWS), SEATS, gb, self._idle_desktop * self._always_on)
             return vm, np.ones((costs.ROWS, count)), [SEATS] * count
         cpu = _times(shape.vm_vcpus, self.machines.cpus, "--vm-vcpus", "cpu_cores") * self._slower(shape)
         own = self.machines.limits(cpu=cpu, memory=_times(shape.vm_gb, self.machines.gb, "--vm-gb", "mem_gb"))
@@ -140,7 +140,17 @@ class Estate:
                 if cpu
                 else 0
             )
-        return float(np.fmax(idle, 0)), float(costs.median(memory.per_user[0])) if memory else math.nan
+        return float(np.fmax(idle, 0)) * self._always_on, float(
+            costs.median(memory.per_user[0])
+        ) if memory else math.nan
+
+    @cached_property
+    def _always_on(self) -> float:
+        """The share of VMs that run while nobody works. The others' idle cost is already in that of their users."""
+        on = self.pool.hours.group_by("time").agg(pl.len(), pl.col("busy").first())
+        return min(
+            float(on.select(pl.col("len").quantile(0.2) / pl.col("len").filter("busy").median()).item()), 1
+        )
 
     @cached_property
     def _idle_desktop(self) -> float:

@@ -178,7 +178,8 @@ def _findings(
 ) -> dict[tuple[str, str], list[tuple[str, Period]]]:
     """Each finding's incident and time, by machine and rule. A VM's touches its hypervisor, and the other way round."""
     found = connection.execute(
-        """WITH f AS (FROM findings WHERE kind = 'saturation' AND started_at < $end AND last_seen_at >= $start),
+        """WITH f AS (FROM findings WHERE kind = 'saturation' AND coalesce(user_name, process) IS NULL
+            AND started_at < $end AND last_seen_at >= $start),
         places AS (SELECT DISTINCT host AS machine, parent_host, pool FROM host_hours
             WHERE time > $start::TIMESTAMPTZ - INTERVAL 1 HOUR AND time < $end),
         touched AS (

@@ -231,7 +231,9 @@ def _rule_of(site: Site, response: str) -> Rule | None:
         rule
         for rule in site.rules.values()
         if response == (f"{rule.timing_kind}_{rule.metric}" if rule.timing_kind else rule.metric)
-        if rule.kind == "saturation" and not rule.scale
+        if rule.kind == "saturation"
+        and not rule.scale
+        and rule.table in ("host_minutes", "instance_minutes", "timings")
     ]
     return rules[0] if len(rules) == 1 else None
 
@@ -243,6 +245,7 @@ def _limiting(
     rules = [
         rule
         for rule in site.rules.values()
+        if rule.table in ("host_minutes", "instance_minutes")
         if rule.kind == "saturation" and rule.metric in site.catalog.figures and not rule.scale
     ]
     minutes = readings.group_by(pl.col("time").dt.truncate("1m")).agg(pl.col("load").median())
@@ -253,7 +256,7 @@ def _limiting(
     )
     passed = [[rule.resource for rule in each if rule not in light] for each in heavy]
     causes = [name for resources in passed for name in _HARDWARE if name in resources]
-    symptoms = {rule.resource for rule in rules if rule.symptom_of} - {"web", "broker"}
+    symptoms = {rule.resource for rule in rules if rule.felt} - {"web", "broker"}
     return next(iter(causes + [name for name in passed[-1] if name not in symptoms]), None)
 
 

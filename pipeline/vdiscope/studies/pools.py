@@ -92,8 +92,7 @@ def _pool(name: str, load: pl.DataFrame, hours: pl.DataFrame, hypervisors: pl.Da
     kinds = {"hypervisor": HYPERVISORS, "desktop": ("desktop",)}
     kind = next((kind for kind, own in kinds.items() if 2 * roles.is_in(own).sum() > len(roles)), "server")
     hours = hours.join(load.select("time", "busy"), on="time")
-    recent = last_busy_days(hours)
-    members = _desktops(recent) if kind == "desktop" else set(recent["host"])
+    members = _desktops(hours) if kind == "desktop" else set(last_busy_days(hours)["host"])
     machines = dict.fromkeys(sorted(members)) | _placement(hours.filter(_HOST.is_in(members)))
     hypervisors = hypervisors.join(load.select("time", "busy"), on="time")
     spares = last_busy_days(hypervisors).filter(pl.col("pool") == name)["host"]
@@ -113,8 +112,12 @@ def last_busy_days(hours: pl.DataFrame) -> pl.DataFrame:
     return hours.filter("busy").filter(pl.col("day").rank("dense", descending=True) <= 2)
 
 
-def _desktops(recent: pl.DataFrame) -> set[str]:
-    """Clones may get new names as they are replaced, so a desktop counts if it stays or was on with the most."""
+def _desktops(hours: pl.DataFrame) -> set[str]:
+    """Those of the last week, since one that is off still exists.
+
+    Clones may get new names as they are replaced, so a desktop counts only if it came back or was on with the most.
+    """
+    recent = hours.filter(pl.col("time") > pl.col("time").max() - timedelta(weeks=1))
     most_at_once = pl.col("time") == pl.col("time").mode().max()
     stays = pl.col("day").n_unique().over("host") > 1
     return set(recent.filter(most_at_once | stays)["host"])
