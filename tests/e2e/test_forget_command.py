@@ -108,7 +108,9 @@ def test_a_person_is_erased_from_a_store_on_s3_and_from_its_cache(on_s3):
 
 def test_findings_and_incidents_that_the_retention_has_frozen_lose_the_name_too(data):
     jobs = Jobs(DataFolder.at(fill(data, minutes(range(15)))))
-    assert {"affected_people", "finding_people"} <= {name.split("/")[1] for name in files_with(data, "żaneta")}
+    assert {"affected_people", "finding_people"} <= {
+        name.split("/")[1] for name in files_with(data, "żaneta")
+    }
     incidents = rows(data, "SELECT count(*) FROM incidents")
     retention.drop_samples(jobs.tables.samples, jobs.tables.samples.files())
     run("forget", "--data", data, "--user", "żaneta", "--yes")
