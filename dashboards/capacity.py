@@ -12,18 +12,16 @@ from .queries import (
     FROM,
     HYPERVISOR,
     OVERLAPS_RANGE,
-    POOL,
     POOL_AND_LAYER,
     TO,
     hosts_where,
     series,
-    users_by_pool,
 )
 
 _POINTS = "suffix: points"
 _NOTE = (
     "These are measured peaks, with every host running. For how many more users fit, also with one host "
-    "failed (N+1), run `vdiscope capacity`."
+    "failed, run `vdiscope capacity`."
 )
 
 
@@ -86,10 +84,11 @@ def capacity() -> Dashboard:
         ),
         _busiest_hour_of_each_day(
             "Users, day by day",
-            "Each pool's active sessions in its busiest hour. It counts the chosen session hosts and desktops.",
-            users_by_pool(_hours("day", f"NOT {HYPERVISOR} AND {CHOSEN}"), hourly="true"),
+            "Each pool's active sessions in its busiest hour. It counts all of each pool that has a chosen machine.",
+            f"""(FROM users_between(date_trunc('day', {FROM}), {TO}, hourly := true)
+    WHERE pool IN (SELECT pool FROM machines WHERE {CHOSEN}))""",
             "users",
-            POOL,
+            "pool",
             None,
         ),
         _busiest_hour_of_each_day(

@@ -10,8 +10,7 @@ MOST_ROWS = 200
 FROM, TO = "$__timeFrom()::TIMESTAMPTZ", "$__timeTo()::TIMESTAMPTZ"
 CHOSEN = "host IN (${host:sqlstring})"
 HYPERVISOR = "coalesce(role, '') IN ('esxi', 'hyperv')"
-POOL = "pool"
-POOL_AND_LAYER = f"{POOL} || ' (' || coalesce(role, 'no role') || ')'"
+POOL_AND_LAYER = "pool || ' (' || coalesce(role, 'no role') || ')'"
 DASHBOARD_OF_ROLE = (
     f"CASE WHEN {HYPERVISOR} THEN 'hypervisor' WHEN role IN ('web', 'broker') THEN 'web' "
     "WHEN role = 'pvs' THEN 'storage' ELSE 'session-host' END"
@@ -108,16 +107,3 @@ _LATELY = f"time BETWEEN {FROM} - INTERVAL 7 DAY AND {TO}"
 
 # Each pool's users at each time of the range.
 USERS_BY_POOL = f"users_between($__timeFrom(), $__timeTo(), hourly := {_IS_LONG})"
-
-
-def users_by_pool(rows: str, hourly: str = _IS_LONG) -> str:
-    """Each pool's users at each time. `rows` must hold one layer, and are hours if the SQL `hourly` is true.
-
-    A machine that ran for a part of an hour counts for that part. A row of a slow log counts in each of its minutes.
-    """
-    return f"""(
-    SELECT time, pool, sum(users * presence) AS users
-    FROM (
-        SELECT time - to_minutes(unnest(range(if({hourly}, 1, minutes)))) AS time, pool, users, presence
-        FROM {rows})
-    GROUP BY 1, 2)"""

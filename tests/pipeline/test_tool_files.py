@@ -120,3 +120,11 @@ def test_durations_that_could_be_seconds_are_not_taken_for_milliseconds():
     assert "ms=9600.0" in converted(text.format(9600).encode())[0]
     with pytest.raises(VdiscopeError, match="duration_s or duration_ms"):
         converted(text.format(9.6).encode())
+
+
+@pytest.mark.parametrize(
+    ("separator", "ms"), [(",", '"196,000"'), (";", "196.000"), (";", "196 000,0"), ("\t", "196000")]
+)
+def test_a_spreadsheets_thousands_are_no_decimals(separator, ms):
+    text = f"time|name|ms\n2026-03-02 10:00|Ledger|{ms}\n".replace("|", separator)
+    assert "ms=196000.0" in converted(text.encode())[0]

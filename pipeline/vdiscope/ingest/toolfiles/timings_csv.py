@@ -35,7 +35,7 @@ HEADER = "^" + "".join(
 
 
 def read(text: str, source: Source) -> None:
-    rows, separator = list(rows_of(text)), separator_of(text)
+    rows = list(rows_of(text))
     first = next((n for n, (_, cells) in enumerate(rows) if _columns(cells).keys() >= {*_REQUIRED}), None)
     if first is None:
         raise ValueError("a table of timings needs the columns time, name, and duration_ms or duration_s")
@@ -52,6 +52,8 @@ def read(text: str, source: Source) -> None:
     for _, record, cells in records if {"date", "time"} <= set(keys) else ():
         record["time"] = " ".join(cells[at] for at in map(keys.index, ("date", "time")) if at < len(cells))
     unit = _unit(keys[columns["duration"]], [record.get("duration", "") for _, record, _ in records], source)
+    # Spreadsheets group thousands, and separate cells by semicolons where the comma is the decimal mark.
+    thousands = {",": ",", ";": "."}.get(separator_of(text), "") if unit == 1 else ""
     times = Times({record.get("time", "") for _, record, _ in records}, source)
     if "kind" not in columns:
         source.note(f"it has no column kind, so these count as launches ({_DEFAULT_KIND})")
@@ -63,7 +65,7 @@ def read(text: str, source: Source) -> None:
                 raise ValueError(f"it has no {missing[0]}")
             time, ms = (
                 times.parse(record["time"]),
-                _milliseconds(record["duration"], unit, grouped=separator == ","),
+                _milliseconds(record["duration"], unit, thousands),
             )
             cold, ok = (_flag(name, record.get(name)) for name in ("cold", "ok"))
         except ValueError as error:
@@ -110,15 +112,14 @@ def _unit(heading: str, durations: list[str], source: Source) -> float:
     return 1
 
 
-def _milliseconds(text: str, unit: float, *, grouped: bool) -> float:
+def _milliseconds(text: str, unit: float, thousands: str) -> float:
     # PowerShell prints a TimeSpan as 00:00:09.6000000.
     if span := re.fullmatch(r"(\d{1,4}):(\d\d):(\d\d(?:[.,]\d+)?)", text):
         return round(1000 * (3600 * int(span[1]) + 60 * int(span[2]) + float(span[3].replace(",", "."))), 6)
     if stated := re.fullmatch(r"(.*?\d) ?(ms|s)", text.lower()):
         text, unit = stated[1], 1 if stated[2] == "ms" else 1000
-    # A spreadsheet groups thousands. Where the comma is the decimal mark, it does not separate cells.
-    if grouped and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
-        text = text.replace(",", "")
+    if re.fullmatch(rf"[1-9]\d{{0,2}}([ {thousands}]\d{{3}})+([.,]\d+)?", text):
+        text = re.sub(f"[ {thousands}]", "", text)
     value = number(text)
     if value is None:
         raise ValueError("it has no duration")
