@@ -26,6 +26,7 @@ _RESERVED = {
     "time",
     "minutes",
     "seconds",
+    "cell",
     "last_at",
     "origin",
     "logic",

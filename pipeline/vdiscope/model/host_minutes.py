@@ -21,8 +21,6 @@ from vdiscope.store.samples import LIVE
 # One collection of all instances takes less than this.
 _SEVERAL_SAMPLES = timedelta(seconds=5)
 _CELL = ["host", "time"]
-# It ascends as cells do. Finding a number among sorted ones is several times faster than a join.
-_CELL_NUMBER = pl.col("host").to_physical().cast(pl.Int64) * 2**32 + pl.col("time").dt.epoch("s") // 60
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def _parts_by_instance(matched: Matched) -> dict[str, pl.DataFrame]:
     return {
         name: pl.concat(frames)
         .sort(pl.col("value").is_null(), "position")
-        .unique(["machine", "time", "part"], keep="first")
+        .unique(["cell", "part"], keep="first")
         .collect()
         for name, frames in found.items()
     }
@@ -90,7 +88,7 @@ def _values(matched: Matched, parts: Mapping[str, pl.DataFrame]) -> dict[SourceK
         first = pl.col("position").sort_by(pl.col("value").is_null(), "position").first()
         values[name, position] = (
             parts[name]
-            .group_by("machine", "time")
+            .group_by("cell", "machine", "time")
             .agg(
                 reduced(pl.col("value"), reading.source.across),
                 first,
@@ -103,12 +101,12 @@ def _values(matched: Matched, parts: Mapping[str, pl.DataFrame]) -> dict[SourceK
 
 
 def _cells(values: Mapping[SourceKey, pl.DataFrame]) -> pl.DataFrame:
-    cells = pl.concat(frame.lazy().select(*_CELL, "first", "last") for frame in values.values())
+    cells = pl.concat(frame.lazy().select("cell", *_CELL, "first", "last") for frame in values.values())
     fast = (pl.col("last") - pl.col("first")).max() >= _SEVERAL_SAMPLES
     return (
-        cells.group_by(_CELL)
-        .agg(first_at=pl.min("first"), last_at=pl.max("last"), fast=fast)
-        .sort(_CELL)
+        cells.group_by("cell")
+        .agg(pl.col(_CELL).first(), first_at=pl.min("first"), last_at=pl.max("last"), fast=fast)
+        .sort("cell")
         .collect()
     )
 
@@ -117,26 +115,27 @@ def _with_readings(
     grid: pl.DataFrame, values: Mapping[SourceKey, pl.DataFrame], matched: Matched
 ) -> pl.DataFrame:
     """Adds each source's value and the time of its last sample, and which live feeds the machine had."""
-    live = {"live_agent": pl.repeat(False, grid.height, eager=True)}
-    live["live_vsphere"] = live["live_agent"]
-    columns, places = [], grid.select(_CELL_NUMBER).to_series()
+    columns, places = [], grid["cell"]
+    live: dict[str, list[pl.Expr]] = {"live_agent": [], "live_vsphere": []}
     for key, frame in values.items():
-        reading = matched.readings[key]
-        in_order = frame.select("value", "feed", "last", cell=_CELL_NUMBER).sort("cell")
-        rows = pl.repeat(None, grid.height, dtype=pl.UInt32, eager=True)
-        rows.scatter(places.search_sorted(in_order["cell"]), pl.int_range(frame.height, eager=True))
-        aligned = in_order.select(pl.col("value", "feed", "last").gather(rows))
+        reading, aligned = matched.readings[key], frame.select("cell", "value", "feed", "last").sort("cell")
+        if aligned.height < grid.height:
+            rows = pl.Series(dtype=pl.UInt32).clear(grid.height)
+            aligned = aligned[
+                rows.scatter(places.search_sorted(aligned["cell"]), pl.int_range(frame.height, eager=True))
+            ]
         columns += [
             aligned["value"].alias(formulas.reading_column(*key)),
             aligned["last"].alias(formulas.time_column(*key)),
         ]
         # A VM seen from outside says nothing about its own agent, and vanishes when it is switched off.
-        if reading.series["parent"].is_null().all():
-            feed = (
-                "live_vsphere" if (reading.source.measurement or "").startswith("vsphere_") else "live_agent"
+        if reading.series["parent"].null_count() == reading.series.height:
+            from_vsphere = (reading.source.measurement or "").startswith("vsphere_")
+            live["live_vsphere" if from_vsphere else "live_agent"].append(
+                pl.lit(aligned["feed"]) <= max(STREAMS)
             )
-            live[feed] = live[feed] | aligned["feed"].is_in(STREAMS).fill_null(False)
-    return grid.with_columns(*columns, **live)
+    feeds = {name: pl.any_horizontal(False, *tests).fill_null(False) for name, tests in live.items()}
+    return grid.hstack(columns).with_columns(**feeds)
 
 
 def _with_parent(grid: pl.DataFrame, matched: Matched) -> pl.DataFrame:
@@ -166,34 +165,34 @@ def _instances(
     """The instances of the first source that has any, so that one object's total hides no disk of another's."""
     found = []
     for metric in (each for each in site.catalog.public if each.per_instance):
-        taken = hosts.drop_nulls(formulas.source_column(metric.name)).rename(
-            {formulas.source_column(metric.name): "taken"}
-        )
-        lacking, totals = taken.select(*_CELL, "taken"), []
+        name = pl.lit(metric.name)
+        weight = pl.col(metric.weight) if metric.weight else pl.lit(None, pl.Float64)
+        lacking = hosts.select(
+            "cell",
+            "host",
+            "time",
+            value=metric.name,
+            weight=weight,
+            taken=formulas.source_column(metric.name),
+        ).drop_nulls("taken")
+        totals = []
         for position, (source, _) in enumerate(metric.sources):
-            reading = matched.readings.get((metric.name, position))
+            reading, is_taken = matched.readings.get((metric.name, position)), pl.col("taken") == position
             if not source.inputs:
-                weight = pl.col(metric.weight) if metric.weight else pl.lit(None, pl.Float64)
-                own = taken.filter(pl.col("taken") == position)
-                found.append(own.select(*_CELL, value=metric.name, weight=weight, metric=pl.lit(metric.name)))
-                lacking = lacking.filter(pl.col("taken") != position)
-            elif reading and lacking.height:
-                rows = parts[metric.name] if metric.name in parts else reading.by_instance().collect()
-                rows = rows.select(
-                    "time",
-                    "value",
-                    "weight",
-                    host=pl.col("machine").cast(pl.String),
-                    instance=pl.col("part").cast(pl.String),
-                    metric=pl.lit(metric.name),
-                ).join(lacking, on=_CELL)
-                rows = rows.filter(
-                    pl.col("taken") <= position, pl.any_horizontal(pl.col("value", "weight").is_not_null())
+                found.append(lacking.filter(is_taken).with_columns(metric=name))
+                lacking = lacking.filter(~is_taken)
+            elif reading and (open_to_it := lacking.filter(pl.col("taken") <= position)).height:
+                rows = (
+                    (parts[metric.name].lazy() if metric.name in parts else reading.by_instance())
+                    .select("cell", "value", "weight", instance=pl.col("part").cast(pl.String), metric=name)
+                    .filter(pl.any_horizontal(pl.col("value", "weight").is_not_null()))
+                    .join(open_to_it.lazy().drop("value", "weight"), on="cell")
+                    .collect()
                 )
                 found.append(rows.drop_nulls("instance"))
-                totals.append(rows.filter(pl.col("instance").is_null(), pl.col("taken") == position))
-                lacking = lacking.join(found[-1], on=_CELL, how="anti")
-        found += [total.join(lacking, on=_CELL, how="semi") for total in totals]
+                totals.append(rows.filter(pl.col("instance").is_null(), is_taken))
+                lacking = lacking.join(found[-1], on="cell", how="anti")
+        found += [total.join(lacking, on="cell", how="semi") for total in totals]
     return pl.concat(found, how="diagonal") if found else pl.DataFrame()
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from vdiscope.definitions.catalog import Metric, Source
-from vdiscope.model.expressions import MINUTE_OF, finite, number, reduced
+from vdiscope.model.expressions import finite, number, reduced
 from vdiscope.model.limits import SUSPECT
 
 _VALUE, _WEIGHT = pl.col("value"), pl.col("weight")
@@ -21,6 +21,8 @@ _SAMPLE = ("machine", "feed", "time", "tie")
 _WEIGHTED = (_VALUE * _WEIGHT).sum() / _WEIGHT.filter(_VALUE.is_not_null()).sum()
 
 
+# A machine and minute as one number that ascends as they do. It groups and joins several times faster than the two.
+CELL = pl.col("machine").to_physical().cast(pl.Int64) * 2**32 + pl.col("time").to_physical() // 60_000_000
 _TIMES = {"first": pl.col("time").min(), "last": pl.col("time").max()}
 
 
@@ -52,7 +54,7 @@ class Reading:
         return self._converted(labels).filter(_VALUE.is_not_null())
 
     def by_machine(self) -> pl.LazyFrame:
-        """machine, time, feed, value, and the `first` and `last` sample. A minute with idle samples has no value."""
+        """cell, machine, time, feed, value, and the `first` and `last` sample. An idle minute has no value."""
         samples = self._one_layer(total_first=True)
         if self.source.across in ("sum", "mean") and self._shape.glitches:
             # The other instances alone would give a plausible figure that is wrong.
@@ -66,7 +68,7 @@ class Reading:
         return self._by_minute(samples, [], value=reduced(_VALUE, self.metric.over_time), **_TIMES)
 
     def by_instance(self) -> pl.LazyFrame:
-        """machine, time, feed, part, value, weight, first, last."""
+        """cell, machine, time, feed, part, value, weight, first, last."""
         value = finite(_WEIGHTED) if self.source.weight else reduced(_VALUE, self.metric.over_time)
         samples = self._one_layer(total_first=False).filter(~pl.col("glitch"))
         return self._by_minute(samples, ["part"], value=value, weight=_WEIGHT.mean(), **_TIMES)
@@ -125,15 +127,18 @@ class Reading:
         if 0 < self.series["part"].null_count() < self.series.height:
             preferred = pl.col("part").is_null() == total_first
             first = samples.filter(preferred)
-            others = samples.filter(~preferred).join(first, on=["machine", "feed", MINUTE_OF], how="anti")
+            others = samples.filter(~preferred).join(first, on=[CELL, "feed"], how="anti")
             samples = pl.concat([first, others])
         return samples
 
     def _by_minute(self, samples: pl.LazyFrame, keys: list[str], **values: pl.Expr) -> pl.LazyFrame:
-        minutes = samples.group_by("machine", MINUTE_OF, "feed", *keys).agg(**values)
-        if self._shape.feeds > 1:
-            minutes = minutes.filter(pl.col("feed") == pl.col("feed").min().over("machine", "time"))
-        return minutes
+        cells = samples.with_columns(cell=CELL)
+        if self._shape.feeds == 1:
+            minutes = cells.group_by("cell", *keys).agg(pl.col("machine", "feed").first(), **values)
+        else:
+            minutes = cells.group_by("cell", "feed", *keys).agg(pl.col("machine").first(), **values)
+            minutes = minutes.filter(pl.col("feed") == pl.col("feed").min().over("cell"))
+        return minutes.with_columns(time=pl.col("first").dt.truncate("1m"))
 
 
 def _column(variable: str) -> str:

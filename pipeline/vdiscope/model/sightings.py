@@ -69,10 +69,10 @@ def _text(text: str | None) -> pl.Expr:
 
 def _from_events(events: pl.DataFrame) -> Iterator[pl.LazyFrame]:
     host, computer = (each_name(events[name], full_name) for name in ("host", "Computer"))
-    events = events.select("time", host=host, computer=computer).lazy()
-    yield events.select("host", "time")
+    named = events.select("time", host=host, computer=computer).lazy()
+    yield named.select("host", "time")
     bare = pl.lit(each_name(computer, short_name)) == pl.col("host")
-    yield events.filter(bare, pl.col("computer") != pl.col("host")).select(
+    yield named.filter(bare, pl.col("computer") != pl.col("host")).select(
         "host", "time", trait=DOMAIN + pl.col("computer")
     )
 
@@ -84,9 +84,9 @@ def _from_values(readings: Readings) -> Iterator[pl.LazyFrame]:
     def values(metric: str, hosts: pl.Series | None = None) -> pl.DataFrame:
         chosen = pl.col("parent").is_null() if hosts is None else pl.col("machine").is_in(hosts.implode())
         found = [
-            Reading(each.metric, each.source, screened(series))
+            Reading(each.metric, each.source, screened(series).cast({"machine": pl.Categorical}))
             .by_machine()
-            .select("machine", "time", "value")
+            .select(pl.col("machine").cast(pl.String), "time", "value")
             for (name, _), each in readings.items()
             if name == metric and (series := each.series.filter(chosen)).height
         ]
