@@ -1,4 +1,5 @@
 -- One row is a finding for as long as it has one severity, with what the notification policy made of it.
+-- Overlapping findings of one timing rule on one machine, such as slow launches of several applications, are one row.
 SELECT
     a.time,  -- When it was found. If it was held back, by a mute or as one person's, when that ended.
     a.state,  -- `notified`, or why not: `recurring`, `muted` or `one_person`. Warnings are sent only where a route asks for them.

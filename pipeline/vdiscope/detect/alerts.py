@@ -1,7 +1,7 @@
 """An alert is a finding for as long as it has one severity. Notifications are decided from alerts."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import Literal
@@ -11,7 +11,8 @@ import polars as pl
 from vdiscope.definitions.rules import Rule
 from vdiscope.detect.rules import CRITICAL_GAP, FINDING_NAME
 from vdiscope.detect.windows import CALM_THAT_ENDS
-from vdiscope.periods import MINUTE, floor
+from vdiscope.periods import ALL_TIME, MINUTE, floor
+from vdiscope.store.derived import TIME
 
 State = Literal["notified", "recurring", "muted", "one_person"]
 
@@ -93,43 +94,73 @@ class _CriticalSpan:
     gap: timedelta = CRITICAL_GAP
 
 
-def alerts_of(findings: pl.DataFrame, parts: pl.DataFrame, rules: Mapping[str, Rule]) -> Iterator[Alert]:
+def alerts_of(findings: pl.DataFrame, parts: pl.DataFrame, rules: Mapping[str, Rule]) -> list[Alert]:
     """A finding keeps only its latest critical span, so the earlier ones come from its hourly `parts`."""
-    spans = _critical_spans(findings, parts, rules)
-    labels = ("incident_id", "rule", "title", "resource", "host", "pool", "instance", "parent_host")
-    for number, finding in enumerate(findings.iter_rows(named=True)):
-        silence, ended_at = finding["kind"] == "silence", finding["ended_at"]
-        found_at = finding["found_at"] or finding["time"]
-        warning = Alert(
-            **{name: finding[name] for name in labels},
-            rank=Rank.WARNING,
-            felt=bool(finding["felt"]),
-            has_users=bool(finding["users_affected"]),
-            started_at=finding["time"],
-            time=found_at,
-            last_seen_at=finding["last_seen_at"],
-            over_at=ended_at and max(ended_at + (MINUTE if silence else CALM_THAT_ENDS), found_at + MINUTE),
-            cleared=bool(finding["cleared"]),
-            person=finding["host"] if finding["role"] == "desktop" else finding["user_name"],
+    silence, found_at = pl.col("kind") == "silence", pl.coalesce("found_at", "time")
+    known_over = pl.col("ended_at") + pl.when(silence).then(MINUTE).otherwise(CALM_THAT_ENDS)
+    warnings = findings.with_row_index("number").with_columns(
+        pl.col("felt", "cleared").fill_null(False),
+        rank=pl.lit(Rank.WARNING.value),
+        has_users=pl.col("users_affected").fill_null(0) > 0,
+        started_at="time",
+        time=found_at,
+        over_at=known_over.clip(found_at + MINUTE),
+        person=pl.when(pl.col("role") == "desktop").then("host").otherwise("user_name"),
+    )
+    spans = _span_rows(_critical_spans(findings, parts, rules))
+    until = pl.coalesce("until", "critical_until", "last_seen_at")
+    eased = (until + pl.col("gap") <= pl.col("last_seen_at")).fill_null(False)
+    critical = (
+        warnings.filter(pl.col("severity") == "critical")
+        # A silence has no parts.
+        .join(spans, on="number", how="left")
+        .with_columns(
+            rank=_critical_rank(rules),
+            started_at=pl.coalesce("since", "critical_since", "started_at"),
+            time=pl.coalesce("found", "until", "critical_found_at", "time"),
+            last_seen_at=until,
+            over_at=pl.when(eased).then(until + pl.col("gap")).otherwise("over_at"),
+            cleared=eased | pl.col("cleared"),
         )
-        critical = spans.get(number, [])
-        if not critical and finding["severity"] == "critical":
-            since, until = finding["critical_since"], finding["critical_until"] or warning.last_seen_at
-            critical = [
-                _CriticalSpan(since or warning.started_at, finding["critical_found_at"] or found_at, until)
-            ]
-        if not any(span.found_at and span.found_at <= found_at for span in critical):
-            yield warning
-        for span in critical:
-            alert = replace(
-                warning,
-                rank=_rank(rules.get(warning.rule), warning.felt, silence),
-                started_at=span.since,
-                time=span.found_at or span.until,
-                last_seen_at=span.until,
-            )
-            eased = span.until + span.gap <= warning.last_seen_at
-            yield replace(alert, over_at=span.until + span.gap, cleared=True) if eased else alert
+    )
+    first = critical.group_by("number").agg(critical_at=pl.col("time").min())
+    warnings = warnings.join(first, on="number", how="left").filter(
+        (pl.col("time") < pl.col("critical_at")).fill_null(True)
+    )
+    names = [each.name for each in fields(Alert) if each.name in warnings.columns]
+    rows = pl.concat([each.select("rule_table", *names) for each in (warnings, critical)])
+    return [Alert(**row) for row in _across_applications(rows).select(names).iter_rows(named=True)]
+
+
+def _across_applications(alerts: pl.DataFrame) -> pl.DataFrame:
+    """Alerts of one timing rule and place that overlap are one, under the name of the first application."""
+    timed, over_at = pl.col("rule_table") == "timings", pl.col("over_at")
+    key = ["incident_id", "rule", "host", "pool", "person", "rank"]
+    reach = over_at.fill_null(ALL_TIME.end).cum_max().shift()
+    merged = (
+        alerts.filter(timed)
+        .sort("time", "instance", "started_at")
+        .with_columns(run=(pl.col("time") >= reach).fill_null(True).cum_sum().over(key))
+        .group_by(*key, "run")
+        .agg(
+            pl.exclude(*key, "run", "last_seen_at", "over_at", "has_users", "cleared").first(),
+            pl.col("last_seen_at", "has_users", "cleared").max(),
+            over_at=pl.when(over_at.null_count() == 0).then(over_at.max()),
+        )
+    )
+    return pl.concat([alerts.filter(~timed), merged.select(alerts.columns)])
+
+
+def _span_rows(spans: dict[int, list[_CriticalSpan]]) -> pl.DataFrame:
+    return pl.DataFrame(
+        [
+            (number, each.since, each.found_at, each.until, each.gap)
+            for number in spans
+            for each in spans[number]
+        ],
+        {"number": pl.UInt32, "since": TIME, "found": TIME, "until": TIME, "gap": pl.Duration("us")},
+        orient="row",
+    )
 
 
 def _critical_spans(
@@ -164,7 +195,15 @@ def _critical_spans(
     return spans
 
 
-def _rank(rule: Rule | None, felt: bool, silence: bool) -> Rank:
-    if silence or (rule and rule.metric == "failed"):
-        return Rank.OUTAGE
-    return Rank.FELT if felt else Rank.FORECAST if rule and rule.forecast else Rank.CRITICAL
+def _critical_rank(rules: Mapping[str, Rule]) -> pl.Expr:
+    failing = [name for name, rule in rules.items() if rule.metric == "failed"]
+    forecasts = [name for name, rule in rules.items() if rule.forecast]
+    return (
+        pl.when((pl.col("kind") == "silence") | pl.col("rule").is_in(failing))
+        .then(Rank.OUTAGE.value)
+        .when("felt")
+        .then(Rank.FELT.value)
+        .when(pl.col("rule").is_in(forecasts))
+        .then(Rank.FORECAST.value)
+        .otherwise(Rank.CRITICAL.value)
+    )

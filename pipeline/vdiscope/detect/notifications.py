@@ -167,22 +167,29 @@ def _felt_while_critical(incident: list[Alert]) -> Iterator[Alert]:
     """
     felt = [each for each in incident if each.felt and each.rank == Rank.WARNING]
     causes: dict[str | None, list[Alert]] = defaultdict(list)
-    for alert in sorted(incident, key=order) if felt else ():
+    for alert in incident:
         if Rank.WARNING < alert.rank < Rank.FELT:
             causes[alert.host].append(alert)
             causes[None].append(alert)
     for alert in felt:
         near = [*causes[alert.host], *(causes[alert.parent_host] if alert.parent_host else ())]
-        cause = next((each for each in near if each.is_open(alert.time) and alert.is_open(each.time)), None)
-        if cause:
-            yield replace(
-                alert,
-                rank=Rank.FELT,
-                time=max(alert.time, cause.time),
-                last_seen_at=min(alert.last_seen_at, max(cause.last_seen_at, alert.time)),
-                over_at=min(filter(None, (alert.over_at, cause.over_at)), default=None),
-                cleared=alert.cleared or cause.cleared,
-            )
+        latest = None
+        for cause in sorted(near, key=order):
+            if (
+                cause.is_open(alert.time)
+                and alert.is_open(cause.time)
+                and not (latest and latest.is_open(cause.time))
+            ):
+                latest = replace(
+                    alert,
+                    rank=Rank.FELT,
+                    started_at=max(alert.started_at, cause.started_at),
+                    time=max(alert.time, cause.time),
+                    last_seen_at=max(min(alert.last_seen_at, cause.last_seen_at), alert.time, cause.time),
+                    over_at=min(filter(None, (alert.over_at, cause.over_at)), default=None),
+                    cleared=alert.cleared or cause.cleared,
+                )
+                yield latest
 
 
 def _unmuted(alert: Alert, mutes: Sequence[Mute]) -> Alert:
