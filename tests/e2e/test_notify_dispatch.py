@@ -209,7 +209,7 @@ def test_a_corrected_address_gets_the_mail_that_was_refused(mail, data):
 
 def test_an_outbox_of_format_1_is_delivered_and_repeats_nothing(mail, data):
     mail.configure(data, URGENT)
-    feed(data, rds01=[100] * 60, web01=[20] * 40 + [100] * 20)
+    DataFolder.at(data).create()
     times = {minute: at(minute).isoformat() for minute in (-1, 0, 20)}
     letter = {
         "report": "urgent",
@@ -224,5 +224,8 @@ def test_an_outbox_of_format_1_is_delivered_and_repeats_nothing(mail, data):
         json.dumps({"reports": {"urgent": progress}, "letters": [letter]})
     )
     sent_at = Rounds(data, mail.received)
-    assert [sent_at(at(60)), sent_at(at(63))] == [2, 0]
+    # After an upgrade, it can be minutes until the tables are worked out again.
+    assert [sent_at(at(50)), sent_at(at(55))] == [1, 0]
+    feed(data, rds01=[100] * 60, web01=[20] * 40 + [100] * 20)
+    assert [sent_at(at(60)), sent_at(at(63))] == [1, 0]
     assert mail.subjects == ["Waiting", "Critical incident: CPU saturated on web01"]

@@ -69,8 +69,9 @@ class _Channel:
             row, entries = thread.latest("new", "worse", "wider"), _entries_about(thread, index)
             entry = next((each for each in entries if each.rank >= thread.lead_rank), None)
             if entry and thread.lasts and not entry.is_open:
-                # It was called over, and late data shows that it is not.
-                entry = None
+                # It seemed over and is not. That is news only to those who were told that it was.
+                entry.is_open = not entry.wants_recovery
+                entry = entry if entry.is_open else None
             if entry:
                 _merge(entry, thread)
             is_news = entry is None or (
