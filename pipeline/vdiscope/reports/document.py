@@ -207,6 +207,8 @@ class Figure:
     title: str
     unit: str
     low_is_bad: bool
+    # Whether it is drawn for a machine that has no finding on it.
+    main: bool
     guides: list[Guide]
 
 

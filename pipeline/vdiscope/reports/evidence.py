@@ -212,26 +212,27 @@ def _guide(severity: str, value: float, unit: str) -> Guide:
 def _readings(
     scope: Scope, rule: Rule, worst: Record, subjects: Sequence[_Subject], step: timedelta
 ) -> pl.DataFrame:
-    """The very readings that the rule had, as the worst `value` `at` each step of each subject."""
+    """The very readings that the rule had, as the worst `value` of each step and subject, `at` its own time."""
     source, places = SOURCES[rule.table], [each.place for each in subjects]
     wanted = pl.col("host" if worst["host"] else "pool").is_in(places)
     inputs = source.read(Request([rule], scope.tables, scope.site, scope.period, wanted))
     value = pl.col("value")
+    worst_first = [-value * rule.sign, pl.col("time")]
     # One that the rule passed over, such as an idle disk's latency, must not outdo the finding's worst.
     judged = pl.sql_expr(rule.when or "true").fill_null(False) | (
         value * rule.sign <= worst["peak"] * rule.sign
     )
     return (
         readings_for(rule, inputs)
-        .filter(pl.sql_expr(rule.only or "true"), judged)
+        .filter(pl.sql_expr(rule.only or "true"), judged, value.is_not_null())
         .group_by(
             "instance",
             # A finding on timings is of all who waited.
             user_name=pl.lit(None, pl.String) if rule.timing_kind else "user_name",
             place=pl.coalesce("host", "pool"),
-            at=pl.col("time").dt.truncate(step),
+            step=pl.col("time").dt.truncate(step),
         )
-        .agg(value.max() if rule.sign > 0 else value.min())
+        .agg(value.sort_by(worst_first).first(), at=pl.col("time").sort_by(worst_first).first())
         .sort("at")
         .collect()
     )
@@ -256,7 +257,7 @@ def _points(rows: Sequence[Record], step: timedelta, *, joined: bool = True) -> 
     for row in rows:
         if row["value"] is not None:
             time = row["at"].timestamp()
-            if joined and points and time - points[-1][0] > max(step, MAX_GAP).total_seconds():
+            if joined and points and time - points[-1][0] > max(2 * step - MINUTE, MAX_GAP).total_seconds():
                 points.append((time - 1, None))
             points.append((time, row["value"]))
     return points

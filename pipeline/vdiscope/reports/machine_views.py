@@ -51,6 +51,7 @@ def shown_figures(scope: Scope) -> list[Figure]:
             _FIGURES.get(name) or figure_name(name),
             catalog[name].unit,
             any(rule.metric == name and rule.sign < 0 for rule in scope.site.rules.values()),
+            name in _FIGURES,
             level_guides(scope, name),
         )
         for name in names
@@ -69,7 +70,8 @@ def machine_views(scope: Scope, extent: Period, figures: Sequence[Figure]) -> di
         for (host, _), window in zip(stretches, _windows(scope, stretches, lengths, figures), strict=True):
             windows[host].append(window)
     findings, guests = defaultdict(list), defaultdict(list)
-    for each in scope.findings:
+    causes = {(each["incident_id"], each["rule"]) for each in scope.incidents}
+    for each in sorted(scope.findings, key=lambda each: (each["incident_id"], each["rule"]) not in causes):
         findings[each["host"]].append(each)
     for host in scope.hosts:
         guests[host["parent_host"]].append(host["host"])

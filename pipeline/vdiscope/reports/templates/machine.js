@@ -41,10 +41,11 @@ function saysLittle({ windows: [{ traces }] }, name) {
 
 async function machineCharts(machine, range, window) {
   const findings = machine.findings.filter((each) => overlap(each, range.from, range.to) >= 0);
-  const troubled = new Set(findings.map(({ figure }) => figure));
+  // Findings come with the causes first, and so do their charts.
+  const troubled = findings.map(({ figure }) => figure), rank = ({ name }) => [...troubled, name].indexOf(name);
   const figures = data.figures
-    .filter(({ name }) => name in machine.windows[0].traces && (troubled.has(name) || !saysLittle(machine, name)))
-    .toSorted((a, b) => troubled.has(b.name) - troubled.has(a.name))
+    .filter(({ name, main }) => name in window.traces && (troubled.includes(name) || (main && !saysLittle(machine, name))))
+    .toSorted((a, b) => rank(a) - rank(b))
     .map((figure) => figureChart(machine, figure, window));
   // What no figure of the machine shows, such as a logon or one slow disk, is in the chart of the incident's card.
   const evidence = await readEvidence(0), zoomed = range.to - range.from < range.last - range.first;
