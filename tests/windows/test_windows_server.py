@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import urllib3
 from pyarrow import flight
-from windows_harness import CASES, Served, rows, run
+from windows_harness import CASES, IS_WINE, Served, rows, run
 
 from flight_client import value
 from harness import nanos, wait_for
@@ -26,7 +26,7 @@ def wait_for_sum(server, expected):
         with suppress(flight.FlightUnavailableError):
             return value(server, "SELECT sum(cpu_pct) FROM host_minutes") == expected
 
-    wait_for(shown, seconds=300)
+    wait_for(shown, seconds=900)
 
 
 def write_again_until_taken(server, line):
@@ -34,7 +34,7 @@ def write_again_until_taken(server, line):
         with suppress(urllib3.exceptions.HTTPError):
             return server.write(line) == 204
 
-    wait_for(taken, seconds=300)
+    wait_for(taken, seconds=900)
 
 
 def test_writes_are_queried_through_the_death_of_each_part_and_a_clean_stop(data, tmp_path):
@@ -59,7 +59,8 @@ def test_what_was_acknowledged_outlives_taskkill(data):
         assert server.write(cpu(0, 10)) == 204
         server.kill()
     with Served(data, "--only", "collector", "--only", "jobs") as server:
-        server.press(signal.CTRL_BREAK_EVENT)
+        # Wine 8 does not deliver Ctrl-Break.
+        server.press(signal.CTRL_C_EVENT if IS_WINE else signal.CTRL_BREAK_EVENT)
     assert rows(data, CPU) == [(10,)]
 
 

@@ -1,5 +1,6 @@
 """Drives vdiscope.exe as a Windows user does: through pipes, and with Ctrl-C in its console."""
 
+import ctypes
 import json
 import os
 import re
@@ -16,9 +17,10 @@ from harness import TOKENS, WRITE_TOKEN, wait_for
 
 VDISCOPE = shutil.which("vdiscope")
 CASES = Path(__file__).parents[1] / "cases"
+IS_WINE = hasattr(ctypes.windll.ntdll, "wine_get_version")
 # Only a process in a console can press a key in it, and it must then ignore that key itself.
 _PRESS = """
-import ctypes, signal, sys, time
+import ctypes, signal, sys
 for number in (signal.SIGINT, signal.SIGBREAK):
     signal.signal(number, signal.SIG_IGN)
 kernel = ctypes.windll.kernel32
@@ -32,7 +34,7 @@ def run(*arguments, **options):
         [VDISCOPE, *map(str, arguments)],
         capture_output=True,
         env=os.environ | TOKENS,
-        timeout=1200,
+        timeout=3600,
         **options,
     )
     errors = done.stderr.decode("utf-8")
@@ -48,6 +50,10 @@ class Served:
     """`vdiscope serve` in a console of its own, on free loopback ports."""
 
     def __init__(self, data, *arguments):
+        if IS_WINE:
+            # Wine does not tell another process's CPU time, so a slow start would be taken for a hang.
+            data.mkdir(parents=True, exist_ok=True)
+            (data / "vdiscope.toml").write_text("[server]\nhang_seconds = 900\nstop_seconds = 900\n")
         command = [
             VDISCOPE,
             "serve",
@@ -72,7 +78,7 @@ class Served:
 
     def __enter__(self):
         try:
-            wait_for(lambda: "Ready." in self.log() or self.process.poll() is not None, seconds=300)
+            wait_for(lambda: "Ready." in self.log() or self.process.poll() is not None, seconds=900)
             assert "Ready." in self.log()
         except BaseException:
             self.__exit__()
@@ -117,6 +123,6 @@ class Served:
         family = self.family()
         command = [sys.executable, "-c", _PRESS, str(self.process.pid), str(int(key))]
         subprocess.run(command, creationflags=subprocess.DETACHED_PROCESS, timeout=120)
-        _, left = psutil.wait_procs(family, timeout=300)
+        _, left = psutil.wait_procs(family, timeout=900)
         assert (self.process.wait(timeout=10), left) == (0, [])
         assert "Traceback" not in self.log()

@@ -57,11 +57,12 @@ $(OUT)/rust/.ready:
 		rust=$(RUST_VERSION) rust-src=$(RUST_VERSION) wheel
 	touch $@
 
-# Wine 8 lacks a function that _wmi calls, and Python's `platform` does without that module.
+# Wine 8 lacks CopyFile2 and a function that _wmi calls. Python's `shutil` and `platform` can do without both.
 # micromamba leaves pip in lib, which Wine could take for Lib.
 $(OUT)/python/.ready:
 	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge --platform win-64 python=$(PYTHON_VERSION)
 	rm -rf $(@D)/DLLs/_wmi.pyd $(@D)/lib $(@D)/bin
+	echo 'import _winapi; del _winapi.CopyFile2' > $(@D)/Lib/sitecustomize.py
 	touch $@
 
 # pip here takes no account of what a library needs only on Windows, so colorama is named.
