@@ -1,14 +1,18 @@
 """The commands on Windows, where text has a code page and an open file can be neither replaced nor deleted."""
 
 import json
+import shutil
 import threading
 import tomllib
+import zipfile
 from importlib.metadata import distribution
 
 import duckdb
 import pytest
-from windows_harness import rows, run
+from windows_harness import CASES, rows, run
 
+from binary_logs import busy_machine
+from harness import at
 from vdiscope.config import durable
 
 POLISH = "CORP\\łukasz.żółć"
@@ -51,9 +55,11 @@ def test_analyze_expands_a_wildcard_and_leaves_only_its_report(logs, tmp_path, m
     scratch.mkdir()
     for name in ("TMP", "TEMP", "TMPDIR"):
         monkeypatch.setenv(name, str(scratch))
-    printed = run("analyze", logs / "*.csv", "--out", tmp_path / "report.html")
+    with zipfile.ZipFile(logs / "three.zip", "w") as archive:
+        archive.writestr("PerfLogs/three.blg", busy_machine(at(), 10, host="RDS03"))
+    printed = run("analyze", logs / "*.*", "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert all(host in printed and host in page for host in ("rds01", "rds02"))
+    assert all(host in printed and host in page for host in ("rds01", "rds02", "rds03"))
     assert list(scratch.iterdir()) == []
 
 
@@ -66,6 +72,15 @@ def test_files_are_imported_worked_out_again_exported_and_taken_out(logs, data, 
         assert views.sql(means).fetchall() == [("rds01", 40, 8), ("rds02", 60, 8)]
     run("import", "--undo", logs / "two.csv", "--data", data)
     assert rows(data, means) == [("rds01", 40, 8)]
+
+
+def test_a_released_folder_keeps_the_figures_whose_samples_are_gone(data):
+    case = CASES / "format-1-retained"
+    shutil.copytree(case / "data", data)
+    figures = "SELECT host, epoch(time), round(cpu_pct, 3), users FROM {} ORDER BY ALL"
+    released = duckdb.sql(figures.format(f"'{case / 'answers' / 'host_minutes.parquet'}'")).fetchall()
+    assert released and rows(data, figures.format("host_minutes")) == released
+    assert (data / "format-version").read_text() == "2\n"
 
 
 def test_text_goes_in_and_comes_out_unchanged(data):
