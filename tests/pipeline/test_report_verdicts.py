@@ -128,8 +128,8 @@ def test_evidence_has_the_readings_the_levels_and_the_finding(troubled):
 
 
 def test_a_card_names_the_process_and_its_owner_and_draws_its_load(data):
-    lines = [machine("rds", [30] * 50)]
-    for minute in range(50):
+    lines = [machine("rds", [30] * 80)]
+    for minute in range(80):
         stamp, cpu = nanos(at(minute)), 5 if minute < 10 else 100
         lines += [
             f'vdi_session,host=rds,session_id=2 user="anna",state="active",logon_time=1772440000i {stamp}',
@@ -138,7 +138,7 @@ def test_a_card_names_the_process_and_its_owner_and_draws_its_load(data):
     report = build(fill(data, "\n".join(lines), "host,cpu_cores\nrds,8\n"), "analysis")
     [card] = section(report, "Incidents").cards
     assert {"anna", "excel"} <= set(re.findall(r"\w+", card.title + dict(card.facts).get("Culprit", "")))
-    assert [value for _, value in card.plot.series[0].points] == pytest.approx([0.05] * 10 + [1] * 40)
+    assert [value for _, value in card.plot.series[0].points] == pytest.approx([0.05] * 10 + [1] * 70)
 
 
 def test_old_data_is_shown_but_never_as_the_present(troubled, tmp_path):
