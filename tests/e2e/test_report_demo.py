@@ -24,7 +24,7 @@ def test_the_demo_prints_a_summary_and_writes_a_report_both_labelled_simulated(d
         assert "CPU saturated on esx0" in text
         assert "Cost per user" in text
     assert summary.index("Hypervisors") < summary.index("Machines, busiest first")
-    assert len(summary.splitlines()) < 130
+    assert len(summary.splitlines()) < 120
 
     checks = run_json("doctor", cwd=folder)
     # The demo's estate has 28 machines.
