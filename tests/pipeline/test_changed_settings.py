@@ -57,7 +57,7 @@ def test_a_past_deviation_keeps_its_size_when_its_level_changes(data):
     fill(data, "".join(lines), "host,baseline\na,pilot\n")
     (data / "rules.toml").write_text("[cpu_above_baseline]\nraise_level = 2\n")
     [incident] = rows(send(data, 400, 401, "a"), "SELECT summary FROM incidents")
-    assert incident["summary"].endswith("by up to 50%")
+    assert incident["summary"].endswith("typically by 50%")
 
 
 def test_keeping_domains_renames_history_so_nobody_looks_silent(data):

@@ -6,7 +6,7 @@ import pytest
 
 from compare import close_to
 from harness import at, derive, fill, nanos, rows
-from made_up_lines import counter, cpu, delay, disk, esx, listed, on, process, sent, store_file
+from made_up_lines import counter, cpu, delay, disk, esx, listed, on, process, sent, sessions, store_file
 from vdiscope.config.folder import DataFolder
 from vdiscope.definitions import site
 from vdiscope.ingest.marks import add_mark
@@ -111,3 +111,20 @@ def test_a_lasting_deviation_is_one_incident_of_its_typical_size_on_the_sites_ow
     assert rows(
         data, f"SELECT max(abs(change_pct)) AS most FROM site_baselines WHERE time < '{at(29 * 1440)}'"
     ) == [{"most": 0}]
+
+
+def test_a_deviation_that_comes_and_goes_says_so(data):
+    """The baseline has 8 IOPS a user. Three mornings have half an hour of 16, 20 and 40."""
+    lines = [
+        line
+        for day, each in enumerate((16, 20, 40))
+        for line in sent(
+            range(day * 1440, day * 1440 + 30), sessions("xa1", 100), disk("xa1", 0.001, 100 * each)
+        )
+    ]
+    fill(data, "\n".join(lines), "host,baseline\nxa1,dell-2014-esxi-enhanced-disk")
+    assert rows(data, "SELECT summary FROM incidents WHERE kind = 'deviation'") == [
+        {
+            "summary": "IOPS per user is above the baseline on xa1, typically by 150% (3 times, 90 minutes in all)"
+        }
+    ]

@@ -51,7 +51,7 @@ def now(data: Data = None, output: Format = "table") -> None:
             print()
             print_wrapped(
                 f"{some_of(found.not_evaluated, 8)}. `vdiscope doctor` says why.",
-                "Not evaluated everywhere: ",
+                "Not evaluated on some machines: ",
             )
         return
     if not found.fresh:

@@ -1,10 +1,12 @@
 """Says what an incident is: its cause, place and culprit, and the evidence for each candidate."""
 
 import hashlib
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import accumulate
 
 from vdiscope.detect.attribution import culprit_of, culprit_words, load_rose, only, process_details
 from vdiscope.detect.causes import Evidence, length
@@ -13,7 +15,7 @@ from vdiscope.detect.episodes import Episode, Finding, on_hypervisor
 from vdiscope.detect.incidents import Incident
 from vdiscope.detect.rules import CRITICAL_GAP
 from vdiscope.display import counted, number_text
-from vdiscope.periods import Period, union
+from vdiscope.periods import HOUR, MINUTE, Period, union
 
 _MOST_CANDIDATES = 5
 
@@ -98,7 +100,7 @@ def summarise(incident: Incident) -> tuple[Summary, list[Candidate]]:
         host,
         pool,
         lead.role if host in (None, lead.host) else None,
-        _headline(lead, roots, host, pool, len(hosts - {host})) + _qualifier(lead, culprit, known),
+        _headline(lead, roots, host, pool, len(hosts - {host})) + _qualifier(head, culprit, known),
         words,
         known,
         lead.definition.advice_for(lead.role, load_rose=load_rose(lead, culprit))
@@ -189,9 +191,26 @@ def _headline(
     return f"{lead.title} on {host}{named}" + (f", with {machines} affected" if others else "")
 
 
-def _qualifier(lead: Finding, culprit: Culprit, known: bool) -> str:
+def _typical_size(episode: Episode) -> str:
+    """The median over the time that it held. One that comes and goes says how much time that was."""
+    sizes = sorted(
+        (abs(each.typical / each.expected - 1), each.last_seen_at - each.time)
+        for each in episode.findings
+        if each.rule == episode.lead.rule and each.expected and each.typical is not None
+    )
+    so_far = list(accumulate(lasted for _, lasted in sizes))
+    size, _ = sizes[bisect_left(so_far, so_far[-1] / 2)]
+    held = length(episode.spans)
+    in_all = counted(held / HOUR, "hour") if held >= 2 * HOUR else counted(held / MINUTE, "minute")
+    return f", typically by {size:.0%}" + (
+        f" ({len(episode.spans)} times, {in_all} in all)" * (len(episode.spans) > 1)
+    )
+
+
+def _qualifier(head: Episode, culprit: Culprit, known: bool) -> str:
+    lead = head.lead
     if lead.expected and lead.typical is not None:
-        return f", typically by {abs(lead.typical / lead.expected - 1):.0%}"
+        return _typical_size(head)
     if load_rose(lead, culprit):
         return ", because the load rose"
     return "" if known else ", cause not known"
@@ -203,7 +222,8 @@ def _candidates(incident: Incident, summary: Summary, head: Episode, culprit: Cu
     weighed = [
         (each, ranking)
         for each, ranking in incident.rankings
-        if ranking.evidence and (each is head or (each.cause and not each.lead.process))
+        if ranking.evidence
+        and (each is head or (each.cause and not each.lead.process and each.lead.kind == head.lead.kind))
     ]
     symptom, ranking = max(
         weighed,
