@@ -27,7 +27,7 @@ def found(cpu, net=None):
 
 
 def test_runs_with_stated_users_compare_on_their_plateaus(data, tmp_path):
-    """The log has 170 users from 10:48 to 11:18, at 5 IOPS and 109 KB/s each."""
+    """The log has 170 users from 10:48 to 11:18, at 95% CPU, and 5 IOPS and 109 KB/s each."""
     later = tmp_path / "later.csv"
     later.write_text(RAMP.read_text().replace("07/01/2014", "07/02/2014"))
     for run, path in (("first", RAMP), ("second", later)):
@@ -36,6 +36,7 @@ def test_runs_with_stated_users_compare_on_their_plateaus(data, tmp_path):
     result = vdiscope.compare(data, runs=["first", "second"])
     for row in result.table:
         assert (row["iops_per_user"], row["net_kbps_per_user"]) == pytest.approx((5, 109), rel=0.002)
+        assert row["cpu_pct"] == pytest.approx(95, abs=0.5)
     assert result.notes[0].startswith("first: esx1 ran at full load from 2014-07-01 10:48 to 11:18 UTC")
 
 
