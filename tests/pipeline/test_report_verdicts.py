@@ -118,6 +118,10 @@ def test_a_past_period_shows_what_was_open_then(troubled):
     assert build(troubled, end=at(29)).verdict.headline == "1 critical incident open"
 
 
+def test_a_period_that_cuts_an_incident_says_that_its_card_is_of_all_of_it(troubled):
+    assert "described whole" in build(troubled, "analysis", start=at(35), end=at(60)).verdict.detail
+
+
 def test_evidence_has_the_readings_the_levels_and_the_finding(troubled):
     cards = section(build(troubled, "analysis"), "Incidents").cards
     assert [card.title[-3:] for card in cards[:2]] == ["new", "old"]

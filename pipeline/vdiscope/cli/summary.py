@@ -20,6 +20,7 @@ from vdiscope.reports.document import Report, Table, Verdict
 from vdiscope.reports.incidents import facts
 from vdiscope.reports.page import write_page
 from vdiscope.reports.scope import Scope, open_scope
+from vdiscope.reports.verdict import overhang
 
 log = logging.getLogger(__name__)
 
@@ -170,6 +171,8 @@ def _incidents(scope: Scope, verdict: Verdict) -> None:
     print(f"\n{terminal_text(verdict.headline)}")
     if not scope.incidents:
         print_wrapped(verdict.detail, "")
+    elif note := overhang(scope):
+        print_wrapped(note, "")
     for index, incident in enumerate(scope.incidents[:_MOST_INCIDENTS]):
         print_wrapped(incident["summary"], f"{incident['severity'].upper():<10}")
         known = dict(facts(scope, incident))

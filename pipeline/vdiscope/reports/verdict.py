@@ -70,7 +70,16 @@ def analysis_verdict(scope: Scope) -> Verdict:
     lasting = sum(each["lasts"] for each in scope.incidents)
     some = f" {lasting}" if lasting < len(scope.incidents) else ""
     still = f",{some} still open when the data ends" if lasting else ""
-    return Verdict(worst["severity"], _tally(scope.incidents) + still, _worst(worst))
+    return Verdict(
+        worst["severity"], _tally(scope.incidents) + still, f"{_worst(worst)} {overhang(scope)}".strip()
+    )
+
+
+def overhang(scope: Scope) -> str:
+    """Why a card may show a worse reading than the tables of a chosen period do."""
+    start, end = scope.period.start, scope.period.end
+    outside = any(each["started_at"] < start or each["last_seen_at"] > end for each in scope.incidents)
+    return "An incident is described whole, also where it reaches outside this period." * outside
 
 
 def tiles(scope: Scope) -> list[Tile]:
