@@ -133,8 +133,9 @@ def test_analyze_says_what_it_found_and_what_it_could_not_evaluate(tmp_path):
     (machine,) = run_json("analyze", perfmon(tmp_path / "log.csv"), cwd=tmp_path)
     assert (machine["host"], machine["iops_per_user"], machine["findings"]) == ("rds01", 5.525, ["cpu_high"])
     assert "Avg. Disk sec/Transfer" in machine["not_evaluated"]["disk_latency"]
-    brief = run("analyze", perfmon(tmp_path / "brief.csv", minutes=2), cwd=tmp_path).stdout
-    assert "10 minutes of data" in " ".join(brief.split())
+    # Shorter than the rule's ten minutes, but at 97% throughout.
+    (brief,) = run_json("analyze", perfmon(tmp_path / "brief.csv", minutes=2), cwd=tmp_path)
+    assert brief["findings"] == ["cpu_high"]
     assert not (tmp_path / "vdiscope-data").exists()
 
 
