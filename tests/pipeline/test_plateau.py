@@ -1,5 +1,6 @@
 """The plateau of a load test that has no session counter. The loads are simulated."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,8 @@ def test_runs_with_stated_users_compare_on_their_plateaus(data, tmp_path):
     for row in result.table:
         assert (row["iops_per_user"], row["net_kbps_per_user"]) == pytest.approx((5, 109), rel=0.002)
         assert row["cpu_pct"] == pytest.approx(95, abs=0.5)
-    assert result.notes[0].startswith("first: esx1 ran at full load from 2014-07-01 10:48 to 11:18 UTC")
+    # Noise may cost a minute at either end, but no minute of the ramp or the logoff counts.
+    assert re.match(r"first: esx1 ran at full load from 2014-07-01 10:4[89] to 11:1[78] UTC", result.notes[0])
 
 
 @pytest.mark.parametrize("seed", range(60))
