@@ -12,7 +12,6 @@ from grafana_foundation_sdk.models import common, units
 from grafana_foundation_sdk.models.dashboard import Dashboard, FieldConfig
 from vdiscope.dashboards.export import GENERATED
 from vdiscope.dashboards.generate import generate
-from vdiscope.dashboards.queries import users_by_pool
 
 from grafana_harness import ALERTS, DASHBOARDS, panel
 from harness import READ_TOKEN, at, fill, rows, run
@@ -196,11 +195,10 @@ def test_users_by_pool_counts_slow_logs_and_desktops_that_come_and_go(data):
     lines = [windows(f"slow{minute % 5}", at(minute), users=20) for minute in range(120) if minute % 5 < 2]
     lines += [windows(f"desk{min(minute // 20, 3)}", at(minute), users=1) for minute in range(180)]
     fill(data, "".join(lines), "host,role,pool\nslow*,session-host,logs\ndesk*,desktop,desks")
-    for view, hourly, time in (
-        ("host_rows_between('2026-03-02', '2026-03-03')", "false", at(30)),
-        ("host_hours", "true", at(0)),
-    ):
-        found = rows(data, f"SELECT pool, users FROM {users_by_pool(view, hourly)} WHERE time = '{time}'")
+    for hourly, time in ((False, at(30)), (True, at(0))):
+        found = rows(
+            data, f"FROM users_between('2026-03-02', '2026-03-03', hourly := {hourly}) WHERE time = '{time}'"
+        )
         assert {row["pool"]: row["users"] for row in found} == pytest.approx(
             {"logs": 40, "desks": 1}, rel=0.07
         )
