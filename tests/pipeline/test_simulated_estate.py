@@ -1,8 +1,10 @@
 """The views and the cookbook against the simulated estate's known truth."""
 
+from collections import Counter, defaultdict
+
 import polars as pl
 import pytest
-from bench.accuracy import raised_by_vdiscope, score
+from bench.accuracy import raised_by_vdiscope, score_faults, score_incidents
 from polars.testing import assert_frame_equal
 
 import vdiscope
@@ -49,7 +51,12 @@ def test_host_minutes_equal_the_truth(estate, estate_data):
 
 
 def test_every_injected_incident_is_found_and_nothing_else(estate, estate_data):
-    assert score(raised_by_vdiscope(estate_data), estate.incidents) == ([], [])
+    findings, incidents = (raised_by_vdiscope(estate_data, view) for view in ("findings", "incidents"))
+    counts, misses = Counter(), []
+    score_faults(estate, findings, incidents, counts, lambda *texts: misses.append("".join(texts)))
+    score_incidents(estate, incidents, defaultdict(list), counts, misses.append)
+    assert misses == []
+    assert (counts["all", "cause", True], counts["all", "culprit", True]) == (8, 2)
 
 
 @pytest.mark.parametrize("view", KEYS)
