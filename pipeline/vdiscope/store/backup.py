@@ -15,6 +15,7 @@ from vdiscope.errors import VdiscopeError
 from vdiscope.store import damage
 from vdiscope.store.disk import Disk
 from vdiscope.store.imports import SCRATCH_PREFIX, entry_key
+from vdiscope.store.mutes import MUTES
 from vdiscope.store.opening import storage_of
 from vdiscope.store.owner import jobs_lock
 from vdiscope.store.samples import LIVE, origin_of
@@ -46,7 +47,7 @@ def back_up(folder: DataFolder, target: Path) -> int:
             for table in stored_tables(folder):
                 _finish_table(table, draft)
             _copy_the_rest(folder, draft)
-            for key in (LEDGER, *(f"{damage.FOLDER}/{name}" for name in storage.names(damage.FOLDER))):
+            for key in (LEDGER, MUTES, *(f"{damage.FOLDER}/{name}" for name in storage.names(damage.FOLDER))):
                 with suppress(FileNotFoundError):
                     _copy_once(storage, key, draft)
         return _publish(draft.root, target)
