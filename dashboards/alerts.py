@@ -64,13 +64,19 @@ def alerts() -> dict[str, Any]:
 
 def _on_threads(uid: str, title: str, where: str) -> dict[str, Any]:
     # Each text is a label, and a changed label is a new alert. So they are those of the thread's first message.
-    sql = f"""WITH lasting AS (
-    SELECT thread_id, incident_id, severity, count(*) AS findings FROM alerts
+    sql = f"""WITH with_eased AS (
+    FROM alerts UNION ALL
+    SELECT * REPLACE ('warning' AS severity, NULL AS over_at) FROM alerts e
+    WHERE severity = 'critical' AND over_at IS NOT NULL AND EXISTS (
+        FROM findings f WHERE f.ended_at IS NULL AND f.incident_id = e.incident_id AND f.rule = e.rule
+            AND f.host IS NOT DISTINCT FROM e.host AND f.instance IS NOT DISTINCT FROM e.instance)
+), lasting AS (
+    SELECT thread_id, incident_id, severity, count(*) AS findings FROM with_eased
     WHERE state = 'notified' AND over_at IS NULL AND incident_id IN (SELECT incident_id FROM incidents WHERE {GOING_ON})
     GROUP BY ALL
 ), a AS (
-    FROM alerts WHERE thread_id IN (SELECT thread_id FROM lasting)
-    QUALIFY row_number() OVER (PARTITION BY thread_id ORDER BY severity, time, rule, host, pool, instance) = 1
+    FROM with_eased WHERE thread_id IN (SELECT thread_id FROM lasting)
+    QUALIFY row_number() OVER (PARTITION BY thread_id, severity ORDER BY time, rule, host, pool, instance) = 1
 )
 SELECT a.incident_id AS incident, a.severity, a.title AS problem, a.thread_id AS thread,
     concat_ws(' on ', coalesce(a.host, a.pool), a.parent_host) AS place, coalesce(r.advice, '') AS next_step, findings

@@ -107,7 +107,7 @@ def test_a_copy_from_a_backup_is_taken_in_again(jobs, data, sound):
 
 @pytest.mark.parametrize("name", ["host_minutes", "host_hours"])
 def test_a_damaged_derived_file_is_worked_out_again(jobs, data, name):
-    HARMS["zeroed"](first_file(getattr(jobs.tables, name)))
+    HARMS["zeroed"](first_file(jobs.tables[name]))
     jobs.scrub(0)
     jobs.derive()
     assert (figures(data), figures(data, "host_hours")) == ([10] * 3 + [20] * 3, [10, 20])

@@ -202,7 +202,10 @@ def test_a_mistake_in_the_settings_is_named(tmp_path, text, cause):
 
 def test_the_example_in_the_manual_loads(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "reports.md").read_text(encoding="utf-8")
-    (tmp_path / "vdiscope.toml").write_text("\n".join(re.findall(r"(?s)```toml\n(.*?)```", manual)))
-    config = load_config(DataFolder.at(tmp_path))
-    assert config.reports
+    configs = []
+    for example in re.findall(r"(?s)```toml\n(.*?)```", manual):
+        (tmp_path / "vdiscope.toml").write_text(example)
+        configs.append(load_config(DataFolder.at(tmp_path)))
+    config, with_oauth = configs
+    assert config.reports and with_oauth.smtp.oauth
     assert (config.smtp.security, config.smtp.port_number) == ("starttls", 587)

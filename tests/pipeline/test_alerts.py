@@ -46,9 +46,10 @@ def test_an_alert_keeps_its_labels_while_its_incident_grows(data, minutes):
 
 
 def test_a_critical_alert_names_a_machine_that_is_critical(data, minutes):
+    """It counts the findings that are critical now, and not the warning that has ended."""
     warnings = lines("xa01", minutes(-90, -60), cpu=85) + lines("xa02", minutes(-85, -15), cpu=85)
     fill(data, warnings + lines("xa01", minutes(-60, 0)) + lines("xa02", minutes(-15, 0), cpu=99))
-    assert [(each["place"], each["findings"]) for each in alert(data, "Critical incident")] == [("xa02", 2)]
+    assert [(each["place"], each["findings"]) for each in alert(data, "Critical incident")] == [("xa02", 1)]
 
 
 def test_a_critical_incident_that_has_eased_is_a_warning(data, minutes):
