@@ -78,7 +78,8 @@ def test_minutes_and_hours_agree(grafana, period):
 
 def test_cost_over_hours_leaves_out_the_minutes_with_too_few_users(grafana):
     [pool] = grafana.show("cost", "Cost by pool", LONG, host=["quiet"]).rows
-    assert pool["IOPS a user"] == pytest.approx(61 * 30 / (60 * 10 + 3))
+    # The range begins five minutes into the first hour.
+    assert pool["IOPS a user"] == pytest.approx(56 * 30 / (55 * 10 + 3))
 
 
 def test_the_peak_of_a_short_hour_is_not_lost(grafana):
