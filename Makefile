@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 CARGO := --manifest-path collector/Cargo.toml --release
 RUST_SOURCES := collector/Cargo.toml $(shell find collector/src -name '*.rs')
+# The figures, findings and causes from their cases, the readers, and the parts that need no data folder.
+QUICK := tests/unit --ignore tests/unit/test_simulation.py --ignore tests/unit/test_compare_intervals.py \
+	$(patsubst %,tests/pipeline/test_%.py,figures model_cases causes rules capacity_plans counter_files binary_log)
 
 .PHONY: demo test test-quick test-scale test-windows tools lint build bench generate lock
 
@@ -12,10 +15,10 @@ test: lint
 	cargo test $(CARGO)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# What to run between commits.
+# What to run between commits. It takes under two minutes.
 test-quick: build
 	$(BIN)/ruff check
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/unit tests/pipeline
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(QUICK)
 
 # Needs micromamba, and Java 17 or later.
 test-scale: build tools

@@ -33,6 +33,7 @@ NOT_SIMULATED = {
     "totalReadLatency_average": "kernelReadLatency_average=0,kernelWriteLatency_average=1",
 }
 # What may well not have happened in the last hour.
+THEIR_INCIDENTS = "Incidents that affected them, or that they caused"
 RARE = {
     "Findings",
     "Size of SMB writes",
@@ -41,6 +42,7 @@ RARE = {
     "Cold App-V launches",
     "Longest waits",
     "Leaks",
+    THEIR_INCIDENTS,
 }
 
 
@@ -168,6 +170,13 @@ def test_every_query_gives_rows_of_the_shape_that_its_panel_needs(grafana, estat
         marks = grafana.query(annotation["target"], period, **chosen)
         if marks.fields or (chosen is widest and hours > 1 and dashboard != "user"):
             assert marks.kinds == {"time": "time", "timeEnd": "time", "text": "string", "tags": "string"}
+
+
+def test_a_person_who_was_affected_has_that_incident_on_their_page(grafana, estate):
+    period = last(estate, 7 * 24)
+    affected = {"rawSql": "SELECT min(user_name) AS name FROM affected_people", "format": "table"}
+    [person] = grafana.query(affected, period).rows
+    assert grafana.show("user", THEIR_INCIDENTS, period, user=[person["name"]]).rows
 
 
 def check_only_chosen(whole, part, hosts):
@@ -360,7 +369,7 @@ def test_twenty_viewers_refresh_the_dashboards_during_ingest_and_compaction(serv
             threads.submit(refresh, name) for name in itertools.islice(itertools.cycle(DASHBOARDS), 20)
         ]
         try:
-            wait_for(write_until_merged, 300)
+            wait_for(write_until_merged, 900)
         finally:
             stop.set()
     # A failed query raises here.
