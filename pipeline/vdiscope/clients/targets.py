@@ -226,8 +226,9 @@ def command_target(command: str, timeout: float) -> Target:
         # Waiting with a timeout polls, which would add up to 50 ms to the time.
         timer = threading.Timer(timeout, _end, [process])
         timer.daemon = True
-        timer.start()
+        # Before the timer starts, so that a command which it ends has always run its time.
         began = time.monotonic()
+        timer.start()
         status = process.wait()
         timer.cancel()
         if status:
