@@ -103,4 +103,5 @@ def test_a_shared_store_while_a_worker_and_then_a_node_are_killed(cluster, on_s3
     assert rows(
         data, "SELECT started_at, last_seen_at FROM findings WHERE host = 'night' AND rule <> 'silence'"
     ) == [{"started_at": at(MIDNIGHT - 20), "last_seen_at": at(MIDNIGHT + 20)}]
-    assert len(rows(data, "SELECT DISTINCT host FROM host_minutes WHERE host LIKE 'twin.%'")) == 2
+    twins = rows(data, "SELECT DISTINCT host FROM host_minutes WHERE host LIKE 'twin%' ORDER BY host")
+    assert [each["host"] for each in twins] == ["twin", "twin.south.example"]
