@@ -134,10 +134,14 @@ class Catalog:
             each for each in self.limits if each.covers(source.object or source.measurement or "", counter)
         )
 
-    def spellings(self, name: str) -> set[str]:
+    def spellings(self, name: str) -> frozenset[str]:
         """The lower-case forms of an English name in perfmon and from Telegraf, in every known language."""
-        names = [name, *self.translations.get(name.lower(), [])]
-        return {form.lower() for each in names for form in (each, telegraf_field(each))}
+        return _forms(name, *self.translations.get(name.lower(), []))
+
+
+@cache
+def _forms(*names: str) -> frozenset[str]:
+    return frozenset(form.lower() for each in names for form in (each, telegraf_field(each)))
 
 
 @cache

@@ -73,8 +73,8 @@ class Batcher:
         return min(ceil((period.end - period.start) / shortest), ceil(self.parts(period)))
 
     def _rows_to_read(self, file: TableFile) -> int:
-        """Agents send what the catalog knows, but most of an esxtop log is counters that no job reads."""
-        if origin_of(file) == LIVE:
+        """A job reads under half of what agents send, and far less of an esxtop log."""
+        if origin_of(file) == LIVE and file.rows < _FEW_ROWS:
             return file.rows
         if file not in self._counted:
             rows = most_rows(self._table.root / file.path, self._job.counters)
