@@ -17,16 +17,25 @@ COLD_MS, WARM_MS, TIMEOUT_MS = 9600, 4800, 120_000
 
 def events(day: State) -> pl.DataFrame:
     """A whole day's events as `minute` and `line`. They are drawn by the day, so any part is repeatable."""
-    rng = generator(day.fleet.seed, "timings", day.minutes.start // DAY)
-    logons = day.sessions.filter(pl.col("logon") >= day.minutes.start).with_columns(minute="logon")
+    rng = _generator(day)
+    logons = _timed_logons(day, rng)
     frames = [
-        *_logons(day, rng, logons),
+        *_logons(day, logons),
         _launches(day, rng),
         *_probes(day, rng),
         _publishing(day, rng, logons),
     ]
     rows = pl.concat(frames)
     return rows.filter(day["agent_reports"][cells(day, rows)])
+
+
+def timed_logons(day: State) -> pl.DataFrame:
+    """The sessions that begin on a day, with the `whole_ms` and each phase's time that `events` reports."""
+    return _timed_logons(day, _generator(day))
+
+
+def _generator(day: State) -> np.random.Generator:
+    return generator(day.fleet.seed, "timings", day.minutes.start // DAY)
 
 
 def _instants(rng: np.random.Generator, rows: pl.DataFrame) -> Array:
@@ -52,7 +61,8 @@ def _timings(day: State, rows: pl.DataFrame, kind: str, ms: Array, time: Array) 
     return rows.select("minute", "machine", line=format_lines(keys, fields, time))
 
 
-def _logons(day: State, rng: np.random.Generator, rows: pl.DataFrame) -> list[pl.DataFrame]:
+def _timed_logons(day: State, rng: np.random.Generator) -> pl.DataFrame:
+    rows = day.sessions.filter(pl.col("logon") >= day.minutes.start).with_columns(minute="logon")
     at, time = cells(day, rows), _instants(rng, rows)
     phases = {
         name: ms * rng.lognormal(0, 0.25, len(rows)) * day["slowdown"][at] for name, ms in PHASE_MS.items()
@@ -61,6 +71,12 @@ def _logons(day: State, rng: np.random.Generator, rows: pl.DataFrame) -> list[pl
     overlap, luck = 0.4 * phases["scripts"], rng.lognormal(0, 0.12, len(rows))
     phases = {name: ms + day[f"{name}_extra_ms"][at] * luck for name, ms in phases.items()}
     whole = sum(phases.values()) - overlap
+    return rows.with_columns(time=time, whole_ms=whole, **{f"{name}_ms": ms for name, ms in phases.items()})
+
+
+def _logons(day: State, rows: pl.DataFrame) -> list[pl.DataFrame]:
+    time, whole = rows["time"].to_numpy(), rows["whole_ms"].to_numpy()
+    phases = {name: rows[f"{name}_ms"].to_numpy() for name in PHASE_MS}
     return [
         _timings(day, rows.with_columns(name=pl.lit("logon")), "logon", whole, time),
         *(

@@ -8,8 +8,7 @@ from functools import lru_cache, partial
 import polars as pl
 
 from vdiscope.simulation import emit_hyperv, emit_sessions, emit_timings, emit_vsphere, emit_windows, truth
-from vdiscope.simulation.fleet import NOMINAL_MHZ, TURBO_MHZ, Fleet
-from vdiscope.simulation.incidents import NEVER
+from vdiscope.simulation.fleet import NEVER, NOMINAL_MHZ, TURBO_MHZ, Fleet
 from vdiscope.simulation.model import State, simulate
 from vdiscope.simulation.plan import DAY, Plan, to_minute
 from vdiscope.simulation.scheduling import schedule

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from vdiscope.simulation.noise import Array, generator
-from vdiscope.simulation.plan import DAY, Plan, Pool, Role
+from vdiscope.simulation.plan import DAY, Plan, Pool, Role, to_minute
 
 NOMINAL_MHZ = 3000
 TURBO_MHZ = 3300
 DOMAIN = "corp.example"
 REBOOT_MINUTES = 5
+NEVER = 2**40
 
 # Cores, GB of memory, and seats: the sessions that a machine holds at once.
 SIZES: dict[Role, tuple[int, int, int]] = {
@@ -67,6 +68,9 @@ class Fleet:
         self.streamed = self.is_vm & np.array([m.pool.streamed for m in self.machines])
         self.nominal_mhz = self.cores * NOMINAL_MHZ
         self.capacity_mhz = np.where(self.role == "esxi", self.cores * TURBO_MHZ, self.nominal_mhz)
+        out_from = {outage.host: to_minute(outage.start) for outage in plan.outages}
+        self.out_from = np.array([out_from.get(m.name, NEVER) for m in self.machines])
+        self.runs_when_out = ~np.isin(self.names, [o.host for o in plan.outages if o.state == "off"])
 
     def __len__(self) -> int:
         return len(self.machines)

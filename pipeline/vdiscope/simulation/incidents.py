@@ -6,13 +6,12 @@ from datetime import datetime
 
 import numpy as np
 
-from vdiscope.simulation.fleet import Fleet, Machine
+from vdiscope.simulation.fleet import NEVER, Fleet, Machine
 from vdiscope.simulation.kinds import KINDS, LOGON_PHASES, Dial
 from vdiscope.simulation.noise import Array, generator
 from vdiscope.simulation.plan import DAY, Shape, to_minute
 
 OVERFLOW_MINUTES = 90  # an overflow file grows for this long at most
-NEVER = 2**40
 SERVICES = 0  # their session
 
 

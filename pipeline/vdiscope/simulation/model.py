@@ -17,6 +17,7 @@ from vdiscope.simulation.kinds import LOGON_PHASES
 from vdiscope.simulation.noise import Array, Noise
 from vdiscope.simulation.plan import DAY
 
+IDLE_MHZ_PER_CORE, IDLE_GB, IDLE_MEMORY_SHARE = 80, 1.8, 0.06
 LOGON_MINUTES = 2
 RAM_CACHE_GB = 2
 BROKER_THREADS = 16
@@ -103,6 +104,7 @@ class _Model:
         fleet = self.fleet
         wanted = self.tally(pl.col("logon") - 3, pl.col("logoff") + 1) > 0
         on = (fleet.role != "desktop") | wanted
+        on = np.where(self.day * DAY + self.clock >= fleet.out_from, fleet.runs_when_out, on)
         booting = fleet.streamed & (self.clock >= self.reboot) & (self.clock < self.reboot + REBOOT_MINUTES)
         silent = self.dial["silent"] > 0
         has_agent = (fleet.role != "esxi") & (fleet.role != "server")
@@ -122,7 +124,7 @@ class _Model:
             per_user * noise.drift("pool cpu", 0.03, DAY)[:, pool_leader] * noise.drift("cpu", 0.02, DAY)
         )
         work = per_user * (roster.active(fleet, self.day, self.sessions, weighted=True) + 0.05 * self.away)
-        system = 80 * fleet.cores + 0.3 * capacity * self.service + 6000 * self.q["booting"]
+        system = IDLE_MHZ_PER_CORE * fleet.cores + 0.3 * capacity * self.service + 6000 * self.q["booting"]
         wobble = noise.wobble("cpu", 0.07)
         system = (system + 0.4 * capacity * noise.blips("cpu", 3)) * wobble
         usual = system + (work + 2400 * self.logons) * wobble
@@ -171,7 +173,8 @@ class _Model:
     def memory(self) -> dict[str, Array]:
         fleet, dial = self.fleet, self.dial
         per_user = np.array([m.pool.mem_gb_per_user for m in fleet.machines])
-        need = 1.8 + 0.06 * fleet.mem_gb + per_user * (self.users + self.away) + 1.5 * self.service
+        need = IDLE_GB + IDLE_MEMORY_SHARE * fleet.mem_gb + per_user * (self.users + self.away)
+        need = need + 1.5 * self.service
         usual = need * self.noise.drift("memory", 0.025, 60) + self.q["ram_cache_gb"]
         need = np.maximum(usual + dial["leaked_gb"], dial["mem_used_share"] * fleet.mem_gb)
         fault = need - usual

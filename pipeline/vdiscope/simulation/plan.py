@@ -55,6 +55,15 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class Outage:
+    """A machine that ends its sessions at `start` and takes no more. Unless it is `off`, it runs idle."""
+
+    host: str
+    start: datetime
+    state: Literal["unregistered", "maintenance", "off"]
+
+
+@dataclass(frozen=True)
 class Plan:
     seed: int
     start: datetime
@@ -63,6 +72,7 @@ class Plan:
     faults: tuple[Fault, ...] = ()
     per_session_from: datetime | None = None
     rough: bool = False  # bursts of load, lost samples and impossible readings
+    outages: tuple[Outage, ...] = ()
 
     @property
     def end(self) -> datetime:

@@ -85,7 +85,10 @@ def _begun_on(fleet: Fleet, day: int) -> pl.DataFrame:
                 **{name: day * DAY + minute.astype(np.int64) for name, minute in times.items()},
             }
             frames.append(pl.DataFrame(columns).filter(taken))
-    return pl.concat(frames)
+    rows = pl.concat(frames)
+    out_from = pl.lit(pl.Series(fleet.out_from[rows["machine"].to_numpy()]))
+    cut_short = rows.with_columns(pl.col("away", "back", "logoff").clip(upper_bound=out_from))
+    return cut_short.filter(pl.col("logon") < out_from)
 
 
 def _shifts(rng: np.random.Generator, seat: Array) -> Iterator[Turn]:

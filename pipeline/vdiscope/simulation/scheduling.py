@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from vdiscope.simulation import roster
-from vdiscope.simulation.fleet import Fleet, Machine
-from vdiscope.simulation.incidents import NEVER, Culprit, Incident, at_fault, next_reboot
+from vdiscope.simulation.fleet import NEVER, Fleet, Machine
+from vdiscope.simulation.incidents import Culprit, Incident, at_fault, next_reboot
 from vdiscope.simulation.kinds import KINDS, Kind
 from vdiscope.simulation.noise import Array, generator
 from vdiscope.simulation.plan import DAY, Fault, Plan, to_minute, to_time
