@@ -33,7 +33,9 @@ def serve(
     query_listen: QueryListen = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="PART", help="Run only this part: collector, jobs, query or mail. Repeatable."),
+        typer.Option(
+            metavar="PART", help="Run only this part: collector, jobs, query, mail or poll. Repeatable."
+        ),
     ] = None,
 ) -> None:
     """Take writes from Telegraf, keep the figures and findings up to date, and answer Grafana."""
@@ -79,6 +81,7 @@ def ready(data: Data = None) -> None:
 def part_addresses(config: "Config", listen: str | None, query_listen: str | None) -> dict[str, str]:
     """Every part with its address, for `Server`."""
     return {
+        **({"poll": ""} if config.brokers else {}),
         "collector": listen or config.server.listen,
         "query": query_listen or config.query.listen,
         "jobs": "",

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
 
+from vdiscope.config.brokers import Brokers
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.notify import NotifySettings
 from vdiscope.config.query import Query
@@ -59,6 +60,7 @@ class Config(NotifySettings):
     timezone: Annotated[str, AfterValidator(lambda name: time_zone(name).key)] = "UTC"
     store: Annotated[str, AfterValidator(_store_url)] | None = None
     tls: Tls | None = None
+    brokers: Brokers = {}
     query: Query = Field(default_factory=Query)
     server: Server = Field(default_factory=Server)
     retention: Retention = Field(default_factory=Retention)

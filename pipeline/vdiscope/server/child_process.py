@@ -26,6 +26,8 @@ MODULES = {
     "jobs": "vdiscope.server.jobs_process",
     "query": "vdiscope.server.flight.service",
     "mail": "vdiscope.server.notify_process",
+    # It is a client of the collector, as an agent is.
+    "poll": "vdiscope.clients.brokers.poll_process",
 }
 _BEAT_SECONDS = 1
 # So that a supervisor that is still there ends the process first, and says why.

@@ -46,6 +46,14 @@ def why_not_ready(folder: DataFolder, config: Config) -> str | None:
     return _ask(noted or f"{'https' if config.tls else 'http'}://{config.server.listen}")
 
 
+def collector_url(folder: DataFolder) -> str | None:
+    """How this machine reaches the folder's collector."""
+    with suppress(OSError):
+        scheme, _, address = _note(folder).read_text(encoding="utf-8").partition("://")
+        return f"{scheme}://{own_address(address)}" if address else None
+    return None
+
+
 def own_address(address: str) -> str:
     """How this machine reaches a port that it listens on."""
     host, _, port = address.rpartition(":")

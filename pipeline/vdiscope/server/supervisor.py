@@ -30,6 +30,12 @@ def claim(folder: DataFolder, part: str) -> AbstractContextManager[object]:
         raise VdiscopeError(f"Another server is running on {folder.root}.") from None
 
 
+def is_claimed(folder: DataFolder, part: str) -> bool:
+    with suppress(VdiscopeError), claim(folder, part):
+        return False
+    return True
+
+
 def settings_to_serve(folder: DataFolder) -> tuple[DataFolder, Config]:
     """The folder, with the store that all parts will keep to, and its settings or else the last good ones."""
     config = last_good.load(folder, "serve", load_config)

@@ -1,0 +1,1 @@
+"""Reads Citrix sites and Horizon pods, and writes their rows as samples."""
