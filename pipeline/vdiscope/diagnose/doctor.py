@@ -12,6 +12,7 @@ from vdiscope.definitions.names import short_name
 from vdiscope.definitions.site import Site
 from vdiscope.detect.silence import RETIRED_AFTER
 from vdiscope.diagnose.checks import Check
+from vdiscope.diagnose.doctor_brokers import check_brokers
 from vdiscope.diagnose.doctor_hosts import check_hosts
 from vdiscope.diagnose.doctor_server import check_ready, check_server, mend_advice
 from vdiscope.display import counted, some_of
@@ -49,6 +50,7 @@ def examine(folder: DataFolder) -> list[Check]:
         _inventory(site.inventory, names),
         *_log(folder),
         *_imports(jobs.tables.samples),
+        *check_brokers(folder, site.config),
         *server,
     ]
 

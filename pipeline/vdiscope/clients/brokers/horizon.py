@@ -167,7 +167,7 @@ class Horizon:
     def _user(self, row: Row) -> str | None:
         sid, given = row.get("user_id"), row.get("user_name")
         if sid and given and "\\" in given:
-            self._users[sid] = given
+            self._users[sid] = _account(*given.split("\\", 1))
         elif sid and sid not in self._users and self._directory_answers:
             self._users[sid] = self._look_up(sid)
         return self._users.get(sid or "") or given or sid
@@ -178,9 +178,12 @@ class Horizon:
         except QueryError as error:
             self._directory_answers = error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
             return None
-        # The directory gives the domain's DNS name, whose first label is as a rule its short name.
-        domain, name = (found.get("domain") or "").partition(".")[0].upper(), found.get("login_name")
-        return "\\".join(filter(None, [domain, name])) if name else None
+        return _account(found.get("domain") or "", found["login_name"]) if found.get("login_name") else None
+
+
+def _account(domain: str, name: str) -> str:
+    """Horizon gives a domain's DNS name, whose first label is as a rule its short name."""
+    return "\\".join(filter(None, [domain.partition(".")[0].upper(), name]))
 
 
 def _millis(time: datetime) -> int:

@@ -21,7 +21,8 @@ _MOST_IDLE_PAGES = 100
 _RENEW_EARLY_SECONDS = 60
 # Earlier dates stand for "never".
 _FIRST_REAL_DATE = datetime(2000, 1, 1, tzinfo=UTC)
-_TIMED_OUT = (None, 408, 504)
+# What a query that took too long can end in.
+_TIMED_OUT = (None, 408, 500, 504)
 
 
 def date_of(text: str) -> datetime:
