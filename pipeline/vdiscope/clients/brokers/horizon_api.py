@@ -43,14 +43,14 @@ class HorizonApi(Service):
         return list(found.values())
 
     def pages(
-        self, path: str, where: Row | None = None, size: int = _PAGE_ROWS
+        self, path: str, where: Row | None = None, size: int | None = None
     ) -> Iterator[tuple[list[Row], bool]]:
         """Each page, and whether more follow."""
         chosen = {"filter": json.dumps(where, separators=(",", ":"))} if where else {}
         for page in range(1, _MOST_PAGES):
             try:
                 reply = self.get(
-                    f"/rest{path}", urlencode({"page": page, "size": size, **chosen}, quote_via=quote)
+                    f"/rest{path}", urlencode({"page": page, "size": size or _PAGE_ROWS, **chosen}, quote_via=quote)
                 )
             except QueryError as error:
                 # The list has shrunk, and this page is now past its end.
