@@ -1,5 +1,6 @@
 """Polling simulated brokers on loopback. What is expected comes from the rows that the mock holds."""
 
+import json
 import logging
 import os
 import re
@@ -34,7 +35,7 @@ HOUR_MS = 3_600_000
 
 @pytest.fixture(scope="module")
 def site():
-    return simulated_site(12, END, days=2)
+    return simulated_site(16, END, days=2)
 
 
 @pytest.fixture(autouse=True)
@@ -125,11 +126,11 @@ def test_a_first_poll_reads_every_row_once_and_a_second_none(data, site, cloud):
         lines = reader.poll()
         assert_holds_the_site(mock, lines)
         assert len(set(lines)) == len(lines)
-        order = [name for name in dict.fromkeys(line.partition(",")[0] for line in lines)]
+        order = list(dict.fromkeys(line.partition(",")[0] for line in lines))
         assert order[:3] == ["citrix_Machines", "citrix_Sessions", "citrix_Connections"]
         assert lines[-2] == f"vdi_poll,broker=site done=True {ms(END)}000000"
         assert lines[-1].startswith("vdi_timing,host=site,kind=poll,name=site ok=True,ms=")
-        assert len(of("citrix_Machines", lines)) == 12
+        assert len(of("citrix_Machines", lines)) == 16
         # The hour in which the oldest 5-minute row lies was not read in full.
         oldest = times(mock, "ResourceUtilization")[0]
         hours = [time for time in times(mock, "ResourceUtilizationSummary", "SummaryDate") if time <= oldest]
@@ -161,7 +162,7 @@ def test_rows_are_stored_as_they_came(data, site):
     assert found["AuthenticationDuration"] == connection["AuthenticationDuration"]
     assert re.fullmatch(r"2026-03-\d\dT[\d:.]+Z", found["LogOnEndDate"])
     assert stored[0]["host"] == f"{machine['host']}.corp.example"
-    assert dict(stored[0]["tags"]) == {
+    assert json.loads(stored[0]["tags"]) == {
         "broker": "site",
         "pool": machine["pool"] + ", 1=a\\",
         "role": machine["role"],
@@ -214,11 +215,13 @@ def test_a_set_that_keeps_failing_goes_on_where_it_was(data, site, name):
         first = reader.poll(fails=True)
         assert "ok=False" in first[-1]
         assert 0 < len(of(f"citrix_{name}", first)) < len(mock.frame(name))
-        assert bool(of("vdi_poll", first)) == bool(of("citrix_SessionMetrics", first)) == (name != "Connections")
+        assert (
+            bool(of("vdi_poll", first)) == bool(of("citrix_SessionMetrics", first)) == (name != "Connections")
+        )
         mock.before_query, mock.broken_sets = None, set()
         reader.poll()
         assert_holds_the_site(mock, reader.lines)
-        assert len(of(f"citrix_{name}", reader.lines)) <= len(mock.frame(name)) + 12
+        assert len(of(f"citrix_{name}", reader.lines)) <= len(mock.frame(name)) + 16
 
 
 def test_a_cursor_does_not_pass_lines_that_were_not_acknowledged(data, site):
@@ -249,7 +252,9 @@ def test_after_a_day_down_summaries_fill_the_hours_that_citrix_has_dropped(data,
         assert_holds_the_site(mock, reader.lines)
         hours = times(mock, "ResourceUtilizationSummary", "SummaryDate")
     first, last = (ms(time) // HOUR_MS * HOUR_MS * 10**6 for time in (went_down, END - DAY))
-    assert nanos(of("citrix_ResourceUtilizationSummary", lines)) == [at for at in hours if first <= at <= last]
+    assert nanos(of("citrix_ResourceUtilizationSummary", lines)) == [
+        at for at in hours if first <= at <= last
+    ]
 
 
 def test_an_older_release_gives_what_it_has(data, site):
@@ -289,12 +294,16 @@ def test_horizon_gives_machines_sessions_and_events(data, site, release):
         hosts = [re.search(f",host=(.*?),pool=.*,role={role} ", line)[1] for line in of(measurement, second)]
         assert sorted(hosts) == sorted(site.machines.filter(role=role)["host"] + ".corp.example")
     open_now = site.sessions.filter(pl.col("start") <= ms(END), pl.col("logoff") > ms(END))
-    found = [re.search(r',host=.*instance=(\S+) .*user="(.*?)"', line) for line in of("horizon_sessions", second)]
+    found = [
+        re.search(r',host=.*instance=(\S+) .*user="(.*?)"', line) for line in of("horizon_sessions", second)
+    ]
     assert {each[1]: each[2] for each in found} == {
         key: f"CORP\\\\{name}" for key, name in open_now.join(site.users, on="account")["key", "name"].rows()
     }
     for lines, since in ((first, END - 15 * MINUTE), (second, END - 10 * MINUTE)):
-        assert {re.search(r"since=(\d+)", line)[1] for line in of("horizon_sessions", lines)} == {f"{ms(since)}"}
+        assert {re.search(r"since=(\d+)", line)[1] for line in of("horizon_sessions", lines)} == {
+            f"{ms(since)}"
+        }
 
 
 def test_horizon_s_tokens_429_and_a_day_down(data, site):
@@ -418,12 +427,17 @@ def test_doctor_says_what_is_switched_off(data, site, monkeypatch):
         resources, logons = (finding for status, finding in findings() if status == "warning")
         assert "resource monitoring" in resources and "no logon" in logons
         mock.down = True
-        [check] = [row for row in run_json("doctor", "--data", data, check=False) if row["check"] == "brokers"]
+        [check] = [
+            row for row in run_json("doctor", "--data", data, check=False) if row["check"] == "brokers"
+        ]
     assert (check["status"], check["finding"]) == ("error", f"site: {mock.url}: the connection failed.")
 
 
 def stored_counts(data):
-    found = rows(data, "SELECT measurement, count(*) AS n FROM samples WHERE counter IN ('SessionKey', 'PercentCpu') GROUP BY 1")
+    found = rows(
+        data,
+        "SELECT measurement, count(*) AS n FROM samples WHERE counter IN ('SessionKey', 'PercentCpu') GROUP BY 1",
+    )
     return {row["measurement"].removeprefix("citrix_"): row["n"] for row in found}
 
 
@@ -463,5 +477,7 @@ def test_the_server_polls_and_takes_another_folder_s_poll(data, site, tmp_path):
             run("poll", "--once", "--data", tmp_path / "branch", "--url", server.url)
             wait_for(lambda: "site: read" in "".join(server.log))
         assert stored_counts(data) == held_counts(citrix)
-        events = rows(data, "SELECT value FROM samples WHERE measurement = 'horizon_events' AND counter = 'id'")
+        events = rows(
+            data, "SELECT value FROM samples WHERE measurement = 'horizon_events' AND counter = 'id'"
+        )
         assert sorted(row["value"] for row in events) == wanted_events(horizon)

@@ -24,8 +24,9 @@ from vdiscope.store.table import Table, stored_tables
 
 _DRAFT = "unfinished"
 _LOG = "_delta_log"
+# A copy of the brokers' cursors could be ahead of the copy of the samples.
 _PASSING_STATE = shutil.ignore_patterns(
-    "*.lock", "status-*", "outbox-*", "reserve", ".draft-*", f"{SCRATCH_PREFIX}*"
+    "*.lock", "status-*", "outbox-*", "brokers*", "reserve", ".draft-*", f"{SCRATCH_PREFIX}*"
 )
 
 

@@ -50,7 +50,8 @@ class HorizonApi(Service):
         for page in range(1, _MOST_PAGES):
             try:
                 reply = self.get(
-                    f"/rest{path}", urlencode({"page": page, "size": size or _PAGE_ROWS, **chosen}, quote_via=quote)
+                    f"/rest{path}",
+                    urlencode({"page": page, "size": size or _PAGE_ROWS, **chosen}, quote_via=quote),
                 )
             except QueryError as error:
                 # The list has shrunk, and this page is now past its end.
