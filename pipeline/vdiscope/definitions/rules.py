@@ -17,6 +17,8 @@ RuleTable = Literal[
     "process_minutes",
     "leaks",
     "timings",
+    "connections",
+    "broker_machines",
     "host_hours",
     "site_baselines",
     "contacts",

@@ -32,6 +32,8 @@ def slow_clocks(work: Work) -> dict[str, timedelta]:
     lags = (
         pl.scan_parquet(samples.fetch(files), glob=False)
         .filter(arrival >= since, arrival - time > _SLOW)
+        # A broker's rows come late by the interval of its polls, and say nothing of a machine's clock.
+        .filter(~pl.col("measurement").cast(pl.String).str.contains("^(citrix|horizon)_"))
         .group_by(pl.col("host").cast(pl.String), arrival)
         .agg(lag=arrival.first() - time.max())
         .drop_nulls("host")

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from vdiscope.definitions.brokers import DIRECTOR, DIRECTOR_LOGON
 from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.definitions.rules import Rule
 from vdiscope.detect.rules import FINDING_KEY
@@ -150,11 +151,15 @@ def culprits(findings: pl.DataFrame, rules: Mapping[str, Rule], read: Read) -> p
 
 
 def _each(findings: pl.DataFrame, rules: Mapping[str, Rule], usage: "_Usage") -> Iterator[Culprit | None]:
-    names = ("time", "last_seen_at", "rule", "resource", "host", "pool", "role", "parent_host")
-    for start, end, name, resource, host, pool, role, parent in findings.select(names).iter_rows():
+    names = ("time", "last_seen_at", "rule", "resource", "host", "pool", "role", "parent_host", "instance")
+    for start, end, name, resource, host, pool, role, parent, instance in findings.select(names).iter_rows():
         during, rule = Period(start, min(end, start + ONSET)), rules.get(name)
         if resource == "logon":
-            yield usage.phase(host, pool, during) if rule and rule.metric == "ms" else None
+            yield (
+                usage.phase(host, pool, during, instance == DIRECTOR_LOGON)
+                if rule and rule.metric == "ms"
+                else None
+            )
         elif host is None:
             yield None
         elif role in HYPERVISORS:
@@ -243,29 +248,31 @@ class _Usage:
     def _of_programs(self, host: str, value: str) -> _Shares:
         return self._shares("process_minutes", "host", host, value, "user_name")
 
-    def phase(self, host: str | None, pool: str, during: Period) -> Culprit | None:
-        """The usual is the pool's, since one machine sees few logons."""
-        usual = self._shares("timings", "pool", pool, "ms", "name")
-        rows = self._rows("timings").filter(pl.col("pool") == pool)
+    def phase(self, host: str | None, pool: str, during: Period, by_director: bool) -> Culprit | None:
+        """The usual is the pool's, since one machine sees few logons. Director's phases are not the agent's."""
+        rows = self._rows("timings").filter(
+            pl.col("pool") == pool, pl.col("method").eq_missing(DIRECTOR) == by_director
+        )
         before = _before(during.start, USUAL_LOGONS)
         # A phase is recorded when it ends, which is before its logon does.
         during = during.widened(2 * MINUTE, timedelta(0))
-        if host:
-            own = (pl.col("host") == host) | (pl.col("time") < before.end)
-            usual = _Shares(rows.filter(own), "ms", "name", each_reading=True)
-        phase = usual.most(during, before)
+        own = (pl.col("host") == host) | (pl.col("time") < before.end) if host else True
+        phase = _Shares(rows.filter(own), "ms", "name", each_reading=True).most(during, before)
         return Culprit(phase=phase.who[0], share=phase.share) if phase else None
 
     def _shares_of(self, table: str, key: str, place: str, value: str, *who: str) -> _Shares:
         rows = self._rows(table).filter(pl.col(key) == place)
-        return _Shares(rows, value, *who, each_reading=table == "timings")
+        return _Shares(rows, value, *who)
 
     def _read_rows(self, table: str) -> pl.DataFrame:
         period, chosen = self._period.widened(USUAL, timedelta(0)), pl.col("host").is_in(self._hosts)
         if table == "timings":
             period = self._period.widened(USUAL_LOGONS, timedelta(0))
             return self._read(
-                table, period, ["time", "host", "pool", "name", "ms"], pl.col("kind") == "logon_phase"
+                table,
+                period,
+                ["time", "host", "pool", "name", "method", "ms"],
+                pl.col("kind") == "logon_phase",
             )
         if table == "host_minutes":
             figures = {name for load in LOADS.values() for name in (load.vm, load.machine) if name}

@@ -93,7 +93,7 @@ def _places_around(episode: Episode) -> Iterator[Hashable]:
 
 def _can_cause(cause: Episode, effect: Episode) -> bool:
     above, below = cause.lead, effect.lead
-    if above.kind != below.kind and (above.kind, below.kind) != ("saturation", "deviation"):
+    if above.kind not in (below.kind, "saturation"):
         return False
     if above.resource != below.resource:
         # Another resource can slow a queue only by adding to its load.

@@ -136,7 +136,7 @@ def detect_jobs(site: Site) -> list[Job]:
             job(
                 f"rules on {table}",
                 partial(_apply_rules, table),
-                [_FINDING_PARTS, _FINDING_PEOPLE] if table == "timings" else [_FINDING_PARTS],
+                [_FINDING_PARTS, _FINDING_PEOPLE] if source.names_people else [_FINDING_PARTS],
                 dict.fromkeys(
                     [table, "host_minutes"] if source.has_context else [table], _reach(site, table)
                 ),
@@ -148,7 +148,7 @@ def detect_jobs(site: Site) -> list[Job]:
             "contacts",
             _contacts,
             [_CONTACTS],
-            dict.fromkeys(["host_minutes", "timings"], Reach(margin, margin)),
+            dict.fromkeys(["host_minutes", "timings", "broker_machines"], Reach(margin, margin)),
         ),
         job(
             "finding_people",
@@ -202,7 +202,7 @@ def _reach(site: Site, table: str) -> Reach:
         windows.reach(rule, SOURCES[table].cadence) for rule in site.rules.values() if rule.table == table
     ]
     back, ahead = (max([NO_TIME, *(each[side] for each in chosen)]) for side in (0, 1))
-    return Reach(before=ahead, after=back)
+    return Reach(before=ahead + SOURCES[table].margin, after=back + SOURCES[table].margin)
 
 
 def _apply_rules(table: str, work: Work) -> None:
@@ -233,12 +233,13 @@ def _contacts(work: Work) -> None:
     period = work.period.widened(margin, margin)
     minutes = work.read("host_minutes", period, silence.CONTACT_COLUMNS)
     probes = work.read("timings", period, where=silence.LIVE_PROBE)
-    work.replace("contacts", silence.feed_edges(minutes, probes, work.site.silence))
+    states = work.read("broker_machines", period, ["host", "time", "state"], where=silence.OUT_OF_USE)
+    work.replace("contacts", silence.feed_edges(minutes, probes, states, work.site.silence))
 
 
 def _people(work: Work) -> None:
     """Those who waited for a timing are known from its rule. A deviation, or a process as such, slows nobody."""
-    others = pl.col("rule_table") != "timings"
+    others = ~pl.col("rule_table").is_in([name for name, source in SOURCES.items() if source.names_people])
     slows = (
         (pl.col("kind") == "saturation")
         & pl.col("process").is_null()

@@ -43,8 +43,13 @@ def regroup(work: Work) -> None:
         if has_feeds
         else None
     )
+    # While a broker is polled, time goes on even if every agent stops.
+    polled = _newest(tables["broker_machines"])
+    live = live and max(live, polled or live)
     newest = max(
-        filter(None, (_newest(tables["host_minutes"]), _newest(tables["timings"]), work.silent_until)),
+        filter(
+            None, (_newest(tables["host_minutes"]), _newest(tables["timings"]), polled, work.silent_until)
+        ),
         default=None,
     )
     frontier = _Frontier(newest or now(), live and (work.silent_until or live), slow_clocks(work))

@@ -10,6 +10,7 @@ import polars as pl
 from vdiscope.definitions.baselines import CONDITIONS
 from vdiscope.definitions.rules import Rule
 from vdiscope.definitions.site import Site
+from vdiscope.detect import broker_inputs
 from vdiscope.detect.rules import check_expressions, inputs_of
 from vdiscope.detect.site_baselines import SITE_METRICS, WAITS
 from vdiscope.detect.windows import CAPTURE_GAP, Cadence
@@ -65,13 +66,20 @@ class Source:
     by_machine: bool = True
     # Whether its rows take their machine's role, users and `host_` figures from `host_minutes`.
     has_context: bool = True
+    # Whether each reading names the `person` who had it.
+    names_people: bool = False
+    # How far from a reading lie the rows that make its value.
+    margin: timedelta = timedelta(0)
 
 
 def _machines(request: Request, figures: Mapping[str, str], where: pl.Expr | bool = True) -> pl.DataFrame:
     """The minutes of `host_minutes`, with `figures` under the names that are their keys."""
-    columns = {*_CONTEXT, "live_agent", "live_vsphere", *figures.values()}
+    columns = {*_CONTEXT, "live_agent", "live_vsphere", "broker_only", *figures.values()}
     rows = request.read("host_minutes", sorted(columns), where)
-    live, time = pl.col("live_agent") | pl.col("live_vsphere"), pl.col("time")
+    live, time = (
+        pl.col("live_agent") | pl.col("live_vsphere") | pl.col("broker_only").fill_null(False),
+        pl.col("time"),
+    )
     capture = pl.lit(None, pl.Float64)
     if not rows.select(live.all()).item():
         rows = rows.sort("host", "time")
@@ -223,7 +231,25 @@ SOURCES: Mapping[str, Source] = {
     "user_minutes": Source(_MINUTES, _user_minutes, _figures_of("user_minutes")),
     "process_minutes": Source(_MINUTES, _process_minutes, _figures_of("process_minutes")),
     "leaks": Source(Cadence(10 * MINUTE, 30 * MINUTE), _leaks, lambda request: {"mem_gb", "handles"}),
-    "timings": Source(_TIMINGS, _timings, lambda request: {"ms", "failed"}, by_machine=False),
+    "timings": Source(
+        _TIMINGS, _timings, lambda request: {"ms", "failed"}, by_machine=False, names_people=True
+    ),
+    "connections": Source(
+        Cadence(timedelta(seconds=1), MAX_GAP),
+        lambda request: broker_inputs.failures(request.read("connections")),
+        lambda request: {"failed_pct", "people"},
+        by_machine=False,
+        has_context=False,
+        names_people=True,
+        margin=broker_inputs.AROUND_A_FAILURE,
+    ),
+    "broker_machines": Source(
+        _MINUTES,
+        lambda request: broker_inputs.machines_and_pools(request.read("broker_machines")),
+        lambda request: {"unregistered", "machines_left"},
+        by_machine=False,
+        has_context=False,
+    ),
     "host_hours": Source(
         Cadence(HOUR, 90 * MINUTE),
         _host_hours,

@@ -13,7 +13,7 @@ from vdiscope.periods import DAY, MINUTE
 _LABELS = ["time", "host", "role", "pool", "parent_host", "users"]
 CONTACT_COLUMNS = [*_LABELS, "origin", "live_agent", "live_vsphere"]
 # The kinds of timing that are taken at an interval. Launches and logons stop whenever people go home.
-LIVE_PROBE = pl.col("kind").is_in(["broker", "http"]) & pl.col("origin").is_null()
+LIVE_PROBE = pl.col("kind").is_in(["broker", "http", "poll"]) & pl.col("origin").is_null()
 # A machine that has been silent for this long is taken as retired.
 RETIRED_AFTER = timedelta(days=7)
 # A session host that was empty when it stopped may be off for the night, or for a long weekend.
@@ -21,6 +21,8 @@ _SWITCHED_OFF = 4 * DAY
 # vSphere can go on listing a VM for a moment after its agent has stopped.
 _SHUTDOWN = timedelta(minutes=3)
 FILE = "file"
+# The states in which a broker has taken a machine out of use.
+OUT_OF_USE = pl.col("state").is_in(["off", "maintenance"])
 
 
 def allowed_gap(rule: Rule) -> timedelta:
@@ -32,13 +34,13 @@ def margin(rule: Rule) -> timedelta:
     return 2 * allowed_gap(rule) + 5 * MINUTE
 
 
-def feed_edges(minutes: pl.DataFrame, probes: pl.DataFrame, rule: Rule) -> pl.DataFrame:
+def feed_edges(minutes: pl.DataFrame, probes: pl.DataFrame, states: pl.DataFrame, rule: Rule) -> pl.DataFrame:
     """The minutes in which a feed `stops` for longer than the rule allows, or resumes after that.
 
     Each holds the rule's verdict and level, so that a later change to the rule leaves it as it was.
     """
     minutes, gap = minutes.sort("host", "time"), allowed_gap(rule)
-    found = [_of_live(minutes, rule), _of_files(minutes, gap), _of_probes(probes, gap)]
+    found = [_of_live(minutes, states, rule), _of_files(minutes, gap), _of_probes(probes, gap)]
     exempt = pl.col("role").is_in(rule.not_on).fill_null(False) | (not rule.enabled)
     return pl.concat(found, how="diagonal_relaxed").with_columns(
         pl.col("harmless") | exempt, pl.col("threshold").fill_null(rule.raise_level)
@@ -74,7 +76,7 @@ def _has_row(
     return pl.lit(matched.sort("index")["later"].is_not_null())
 
 
-def _of_live(minutes: pl.DataFrame, rule: Rule) -> pl.DataFrame:
+def _of_live(minutes: pl.DataFrame, states: pl.DataFrame, rule: Rule) -> pl.DataFrame:
     gap, hosts = allowed_gap(rule), minutes.select("host", "time")
     found = pl.concat(
         _edges(minutes.filter(f"live_{feed}").select(*_LABELS, feed=pl.lit(feed)), gap, "host")
@@ -84,13 +86,16 @@ def _of_live(minutes: pl.DataFrame, rule: Rule) -> pl.DataFrame:
         _has_row(found, key, hosts, _SHUTDOWN, max(gap - _SHUTDOWN, MINUTE))
         for key in ("host", "parent_host")
     )
-    switched_off, role = parent_runs & ~runs, pl.col("role").fill_null("session-host")
+    off, in_maintenance = (
+        _has_row(found, "host", states.filter(state=state), MINUTE, gap) for state in ("off", "maintenance")
+    )
+    switched_off, role = (parent_runs & ~runs) | off, pl.col("role").fill_null("session-host")
     # It is the mean of a minute, in which the last user may have left.
     empty, desktop = (pl.col("users") < 1).fill_null(False), role == "desktop"
     drained = empty & (role == "session-host") & ~runs
     return found.with_columns(
         # Brokers switch off empty machines, and people switch off their own desktops.
-        harmless=(desktop & empty) | (switched_off & (desktop | empty)),
+        harmless=(desktop & empty) | ((switched_off | in_maintenance) & (desktop | empty)),
         threshold=pl.when(drained).then(max(_SWITCHED_OFF, gap) / MINUTE),
     )
 

@@ -176,7 +176,7 @@ def _headline(
 ) -> str:
     machines = counted(others, "machine")
     if lead.host is None:
-        return f"{lead.title} in {pool}"
+        return f"{lead.title} in {pool}" + (f" ({lead.instance})" if lead.rule_table == "connections" else "")
     if host is None:
         return f"{lead.title} on {machines}" + (f" in {pool}" if pool else "")
     # One disk, application or person is named only if it is the only one at fault.

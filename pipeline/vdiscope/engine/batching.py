@@ -19,7 +19,8 @@ LONGEST_WINDOW = 64 * DAY
 
 class Batcher:
     def __init__(self, tables: TablesByName, job: Job) -> None:
-        self._job, self._table = job, tables[next(iter(job.inputs))]
+        self._job, self._table = job, tables[next(iter(job.inputs or job.looks_up))]
+        self._looked_up = [(tables[name], most) for name, most in job.most_looked_up.items()]
         self._most = _RAW_ROWS_AT_ONCE if self._table.name == SAMPLES else _DERIVED_ROWS_AT_ONCE
         self._counted: dict[TableFile, int] = {}
 
@@ -53,7 +54,9 @@ class Batcher:
         # Files on S3 are not fetched just to be counted.
         if rows > self._most and self._job.counters and not self._table.storage.shared:
             rows = estimated_rows(self._table, period, self._rows_to_read)
-        return rows / self._most
+        return max(
+            [rows / self._most, *(estimated_rows(each, period) / most for each, most in self._looked_up)]
+        )
 
     def _worth_joining(self, first: Period, second: Period) -> bool:
         between = Period(first.end, second.start)

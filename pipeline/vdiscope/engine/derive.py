@@ -174,7 +174,8 @@ class Deriver:
         def invalidate(table: str, periods: Sequence[Period]) -> None:
             for reader in self._tables.jobs:
                 if table in (*reader.inputs, *reader.looks_up):
-                    self._add(reader, overlap(periods, self._held(reader)), backlog)
+                    exact = self._tables.outputs[table].exact_changes
+                    self._add(reader, periods if exact else overlap(periods, self._held(reader)), backlog)
             self.ledger.save(self._tables.samples.folder)
 
         ledger = self.ledger
@@ -221,8 +222,9 @@ class Deriver:
         return recomputable.within(each.aligned(job.cadence) for each in periods)
 
     def _held(self, job: Job) -> list[Period]:
+        names = [*job.inputs, *(name for name in job.looks_up if self._tables.outputs[name].exact_changes)]
         return union(
-            file.period.aligned(job.cadence) for name in job.inputs for file in self._tables[name].files()
+            file.period.aligned(job.cadence) for name in names for file in self._tables[name].files()
         )
 
 

@@ -7,6 +7,7 @@ from vdiscope.definitions.site import Site
 from vdiscope.detect.jobs import detect_jobs
 from vdiscope.detect.leaks import leak_jobs
 from vdiscope.detect.notification_job import NOTIFICATIONS
+from vdiscope.model.brokers.jobs import BROKER_JOBS
 from vdiscope.model.changes import CHANGES
 from vdiscope.model.jobs import model_jobs
 from vdiscope.model.process_job import process_job
@@ -24,7 +25,15 @@ class Tables(dict[str, Table]):
     def __init__(self, folder: DataFolder, site: Site) -> None:
         # Each comes after those whose tables it reads.
         self.jobs = _in_order(
-            [*model_jobs(site), CHANGES, process_job(site), *leak_jobs(), *detect_jobs(site), NOTIFICATIONS]
+            [
+                *BROKER_JOBS,
+                *model_jobs(site),
+                CHANGES,
+                process_job(site),
+                *leak_jobs(),
+                *detect_jobs(site),
+                NOTIFICATIONS,
+            ]
         )
         self.outputs = {each.name: each for job in self.jobs for each in job.outputs} | {"health": _HEALTH}
         self.samples = Samples(folder)

@@ -31,6 +31,7 @@ _RESERVED = {
     "origin",
     "logic",
     "counts_users",
+    "broker_only",
     "cpu_basis",
     "earlier",
     "elapsed_minutes",

@@ -13,7 +13,7 @@ from vdiscope.model import formulas
 from vdiscope.model.expressions import reduced
 from vdiscope.model.machines import Estate
 from vdiscope.model.rollup import weighted
-from vdiscope.model.series import STREAMS
+from vdiscope.model.series import BROKER_FEED, STREAMS
 from vdiscope.model.sources import Matched, SourceKey, minutes_of
 from vdiscope.model.weights import with_weights
 from vdiscope.store.samples import LIVE
@@ -32,9 +32,14 @@ class Minutes:
 
 
 def host_minutes(
-    matched: Matched, estate: Estate, earlier: pl.DataFrame, site: Site, users_by_origin: Mapping[str, float]
+    matched: Matched,
+    estate: Estate,
+    earlier: pl.DataFrame,
+    site: Site,
+    users_by_origin: Mapping[str, float],
+    placements: pl.DataFrame | None = None,
 ) -> Minutes:
-    """`earlier` holds the stored rows of the `formulas.LOOK_BACK` before these samples."""
+    """`earlier` holds the stored rows of the `formulas.LOOK_BACK` before these samples, and `placements` a broker's word on hypervisors."""
     parts = _parts_by_instance(matched)
     values = _values(matched, parts)
     if not any(frame.height for frame in values.values()):
@@ -42,6 +47,8 @@ def host_minutes(
     grid = _with_readings(_cells(values), values, matched)
     grid = _with_origin(_with_parent(grid, matched), matched, users_by_origin)
     grid = estate.with_facts(grid.with_columns(pl.col("host", "parent_host").cast(pl.String)))
+    if placements is not None and placements.height:
+        grid = _placed_by_broker(grid, placements)
     grid = _with_inventory(grid, site.inventory)
     # The samples of two machines cannot be told apart, and their mean would be of neither.
     shared = pl.col("machines_with_name") > 1
@@ -66,6 +73,7 @@ def host_minutes(
 def _parts_by_instance(matched: Matched) -> dict[str, pl.DataFrame]:
     """For a metric with `each_instance`, every instance from the first source that has it."""
     found: dict[str, list[pl.LazyFrame]] = defaultdict(list)
+    feed = pl.col("feed")
     for (name, position), reading in matched.readings.items():
         if reading.metric.each_instance:
             found[name].append(reading.by_instance().with_columns(position=position))
@@ -73,6 +81,8 @@ def _parts_by_instance(matched: Matched) -> dict[str, pl.DataFrame]:
         name: pl.concat(frames)
         .sort(pl.col("value").is_null(), "position")
         .unique(["cell", "part"], keep="first")
+        # A broker's figure is of all sessions, so it is not one more among an agent's.
+        .filter((feed < BROKER_FEED) | (feed.min().over("cell") == BROKER_FEED))
         .collect()
         for name, frames in found.items()
     }
@@ -101,11 +111,19 @@ def _values(matched: Matched, parts: Mapping[str, pl.DataFrame]) -> dict[SourceK
 
 
 def _cells(values: Mapping[SourceKey, pl.DataFrame]) -> pl.DataFrame:
-    cells = pl.concat(frame.lazy().select("cell", *_CELL, "first", "last") for frame in values.values())
+    cells = pl.concat(
+        frame.lazy().select("cell", *_CELL, "feed", "first", "last") for frame in values.values()
+    )
     fast = (pl.col("last") - pl.col("first")).max() >= _SEVERAL_SAMPLES
     return (
         cells.group_by("cell")
-        .agg(pl.col(_CELL).first(), first_at=pl.min("first"), last_at=pl.max("last"), fast=fast)
+        .agg(
+            pl.col(_CELL).first(),
+            first_at=pl.min("first"),
+            last_at=pl.max("last"),
+            fast=fast,
+            broker_only=pl.min("feed") == BROKER_FEED,
+        )
         .sort("cell")
         .collect()
     )
@@ -144,6 +162,14 @@ def _with_parent(grid: pl.DataFrame, matched: Matched) -> pl.DataFrame:
     return grid.join(
         placed.unique(_CELL, keep="last").select(*_CELL, parent_host="parent"), on=_CELL, how="left"
     )
+
+
+def _placed_by_broker(grid: pl.DataFrame, placements: pl.DataFrame) -> pl.DataFrame:
+    minutes = grid.select(_CELL).with_row_index().sort("time")
+    placed = minutes.join_asof(
+        placements, on="time", by="host", tolerance=formulas.MAX_GAP, check_sortedness=False
+    )
+    return grid.with_columns(pl.col("parent_host").fill_null(placed.sort("index")["parent_host"]))
 
 
 def _with_origin(grid: pl.DataFrame, matched: Matched, users_by_origin: Mapping[str, float]) -> pl.DataFrame:

@@ -23,7 +23,7 @@ def identities(sightings: pl.DataFrame) -> pl.DataFrame:
     seen = sightings.filter(pl.col("trait").is_null())
     hours = seen.group_by(*_NAME, "time").agg(_MASK.bitwise_or())
     names = hours.group_by(_NAME).agg(first_seen=_FIRST, seen=_MINUTES)
-    for label in ("parent", "cluster"):
+    for label in ("parent", "cluster", "broker_pool"):
         names = _with(names, _usual(seen, label))
     vms = names.filter(pl.col("vm_id").is_not_null())
     own = names.filter(pl.col("vm_id").is_null())

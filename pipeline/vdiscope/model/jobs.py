@@ -5,12 +5,18 @@ import polars as pl
 from vdiscope.definitions.catalog import Catalog
 from vdiscope.definitions.site import Site
 from vdiscope.model import formulas, rollup, timings
+from vdiscope.model.brokers import attempts
+from vdiscope.model.brokers import tables as brokers
+from vdiscope.model.brokers.jobs import SESSION_TABLES
+from vdiscope.model.brokers.series import placements
+from vdiscope.model.brokers.sessions import session_minutes
 from vdiscope.model.expressions import tag
 from vdiscope.model.host_hours import host_hours, with_presence
 from vdiscope.model.host_minutes import Minutes, host_minutes
 from vdiscope.model.lines import read_lines
 from vdiscope.model.machine_jobs import (
     MACHINES,
+    MOST_BROKER_FIGURES,
     estate_of,
     machine_jobs,
     matched,
@@ -21,7 +27,7 @@ from vdiscope.model.machine_jobs import (
 from vdiscope.model.series import counters_of
 from vdiscope.model.sources import Matched
 from vdiscope.model.timings import EVENTS, TIMERS
-from vdiscope.model.user_minutes import LISTS_REACH, SESSION_FIELDS, user_minutes
+from vdiscope.model.user_minutes import LISTS_REACH, SESSION_FIELDS, unlisted, user_minutes
 from vdiscope.periods import HOUR, MINUTE, Period
 from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Output, Reach, Work, columns
 from vdiscope.store.derived import conformed
@@ -62,7 +68,8 @@ def model_jobs(site: Site) -> list[Job]:
             with_steady_names(_host_minutes),
             [_minutes_table(catalog), _INSTANCES, _REJECTED],
             {SAMPLES: Reach()},
-            looks_up=[MACHINES],
+            looks_up=[MACHINES, brokers.FIGURES.name, brokers.STATES.name],
+            most_looked_up={brokers.FIGURES.name: MOST_BROKER_FIGURES},
             # A weight adds up rows that each look back themselves.
             look_back=formulas.LOOK_BACK + formulas.MAX_GAP,
             counters=counters_of(catalog, catalog.metrics.values()),
@@ -73,7 +80,7 @@ def model_jobs(site: Site) -> list[Job]:
             with_steady_names(_user_minutes),
             [Output("user_minutes", sessions), _REJECTED],
             {SAMPLES: Reach(LISTS_REACH, LISTS_REACH)},
-            looks_up=[MACHINES],
+            looks_up=[MACHINES, *SESSION_TABLES],
             # Each window reads the lists on both sides of it, so shorter ones would mostly read those again.
             shortest=4 * MINUTE,
             counters={**counters_of(catalog, catalog.session_metrics.values()), _SESSIONS: None},
@@ -82,8 +89,8 @@ def model_jobs(site: Site) -> list[Job]:
             "timings",
             with_steady_names(_timings),
             [_TIMINGS],
-            {SAMPLES: Reach(after=timings.EVENTS_LOOK_BACK)},
-            looks_up=[MACHINES],
+            {SAMPLES: Reach(attempts.SAME_LOGON, timings.EVENTS_LOOK_BACK)},
+            looks_up=[MACHINES, brokers.EVENTS.name],
             counters=dict.fromkeys([EVENTS, TIMERS]),
         ),
     ]
@@ -92,7 +99,10 @@ def model_jobs(site: Site) -> list[Job]:
 def minutes_from(work: Work, found: Matched) -> Minutes:
     before = Period(work.period.start - formulas.LOOK_BACK, work.period.start)
     earlier = formulas.read_earlier(work.tables["host_minutes"], before, work.site.catalog)
-    return host_minutes(found, estate_of(work), earlier, work.site, stated_users(work.samples))
+    estate = estate_of(work)
+    return host_minutes(
+        found, estate, earlier, work.site, stated_users(work.samples), placements(work, estate)
+    )
 
 
 def _figures(catalog: Catalog) -> list[str]:
@@ -107,7 +117,7 @@ def _minutes_table(catalog: Catalog) -> Output:
             texts=["host", *rollup.LABELS, "origin"],
             counts="minutes",
             numbers=["seconds", *_figures(catalog), *catalog.remembered],
-            flags="counts_users live_agent live_vsphere",
+            flags="counts_users live_agent live_vsphere broker_only",
         ),
     )
 
@@ -150,7 +160,14 @@ def _user_minutes(work: Work) -> None:
     reach = work.period.widened(LISTS_REACH, LISTS_REACH)
     lists = named(work, read_lines(work.samples, reach, _SESSIONS, SESSION_FIELDS))
     found = matched(work, work.site.catalog.session_metrics) if lists.height else None
-    work.replace("user_minutes", user_minutes(lists, found) if found else pl.DataFrame())
+    rows = user_minutes(lists, found) if found else pl.DataFrame()
+    if brokers.has_brokers(work):
+        # A few rows of a broker stand for many minutes.
+        for part in work.split(6 * HOUR):
+            brokered = unlisted(named(part, session_minutes(part, part.period)), lists)
+            part.replace("user_minutes", pl.concat([rows, brokered], how="diagonal_relaxed"))
+    else:
+        work.replace("user_minutes", rows)
     _list_rejected(work, found.rejected if found else pl.DataFrame())
 
 
@@ -164,8 +181,14 @@ def _timings(work: Work) -> None:
         tag("Source").is_in([entry.provider for entry in entries]).fill_null(True),
     )
     events = named(work, timings.at_their_origin(events)).explode("time", "tie")
-    timers = named(work, read_lines(work.samples, work.period, TIMERS, timings.TIMING_FIELDS))
-    timed = timings.from_helpers(timers.explode("time"))
+
+    def timed(period: Period) -> pl.DataFrame:
+        timers = named(work, read_lines(work.samples, period, TIMERS, timings.TIMING_FIELDS))
+        return timings.from_helpers(timers.explode("time"))
+
     logged = [timings.from_events(events, entry) for entry in entries if events.height]
-    rows = pl.concat([timed, *logged], how="diagonal").with_columns(pl.col("origin").replace(LIVE, None))
+    brokered = [attempts.logons(work, estate_of(work), timed)] if brokers.has_brokers(work) else []
+    rows = pl.concat([timed(work.period), *logged, *brokered], how="diagonal").with_columns(
+        pl.col("origin").replace(LIVE, None)
+    )
     work.replace("timings", estate_of(work).with_facts(rows) if rows.height else rows)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import lru_cache
 
 import polars as pl
@@ -10,11 +9,13 @@ import polars as pl
 from vdiscope.definitions.catalog import Catalog, Metric
 from vdiscope.definitions.names import Naming
 from vdiscope.model import machines, sightings
+from vdiscope.model.brokers.series import broker_sightings, with_broker_series
+from vdiscope.model.brokers.tables import FIGURES, STATES
 from vdiscope.model.expressions import tag, with_domain
 from vdiscope.model.identities import identities
 from vdiscope.model.lines import read_lines
 from vdiscope.model.machines import EVIDENCE_LASTS, FACTS, Estate
-from vdiscope.model.series import SeriesIndex, counters_of, read_series
+from vdiscope.model.series import BROKER, SeriesIndex, counters_of, read_series
 from vdiscope.model.sources import Matched, Readings, match, readings_of
 from vdiscope.model.timings import EVENTS, at_their_origin
 from vdiscope.periods import ALL_TIME, DAY, HOUR, MINUTE, Period, union, without
@@ -26,19 +27,21 @@ from vdiscope.store.table import Table, TableFile
 
 log = logging.getLogger(__name__)
 MACHINES = "machines"
+# Each becomes a row of `host_minutes`, which is wide.
+MOST_BROKER_FIGURES = 150_000
 # A machine may have no figure, and be known by these alone.
 _OTHER_SERIES = {
     "vdi_timing": {"ms", "ok"},
     "vdi_session": {"logon_time"},
     "vdi_benchmark": {"seconds", "iops", "requests"},
 }
-_SIGHTINGS = Output("sightings", columns(times="time", texts=[*sightings.LABELS, "trait"], counts="minutes"))
+_SIGHTINGS = Output("sightings", columns(times="time", texts=sightings.KEY[1:], counts="minutes"))
 # Kept for ever, since the first machine of a name has its short form for good.
 _IDENTITIES = Output(
     "identities",
     columns(
         times="time first_seen",
-        texts="host vm_id full_name name_source parent cluster evidence",
+        texts="host vm_id full_name name_source parent cluster broker_pool evidence",
         flags="has_sessions has_own_users",
         counts="machines_with_name",
     ),
@@ -67,6 +70,8 @@ def machine_jobs(catalog: Catalog) -> list[Job]:
             _sightings,
             [_SIGHTINGS],
             {SAMPLES: Reach()},
+            looks_up=[FIGURES.name, STATES.name],
+            most_looked_up={FIGURES.name: MOST_BROKER_FIGURES, STATES.name: 2_000_000},
             counters={**_counters(catalog), EVENTS: None},
         ),
         Job("identities", _identities, [_IDENTITIES], {"sightings": Reach()}, DAY),
@@ -106,8 +111,8 @@ def with_steady_names(run: Callable[[Work], None]) -> Callable[[Work], None]:
         if days.end - days.start > DAY:
             names = work.read("machine_names", days, ["name", "vm_id", "host"]).unique()
             if names.select("name", "vm_id").is_duplicated().any():
-                for day in work.period.split(DAY):
-                    run(replace(work, period=day))
+                for day in work.split(DAY):
+                    run(day)
                 return
         run(work)
 
@@ -130,7 +135,8 @@ def matched(work: Work, metrics: Mapping[str, Metric]) -> Matched:
 
 
 def machine_series(work: Work, *, keep: bool = False) -> tuple[SeriesIndex, Readings]:
-    catalog, files = work.site.catalog, work.samples.files_in(work.period)
+    catalog = work.site.catalog
+    files = [*work.samples.files_in(work.period), *work.tables[FIGURES.name].files_in(work.period)]
     held = work.period.within(file.period.aligned(MINUTE) for file in files) or [work.period]
     key = (id(catalog), Period(held[0].start, held[-1].end), tuple(files))
     found = _last_read.get(key)
@@ -149,14 +155,19 @@ def _counters(catalog: Catalog) -> dict[str, set[str]]:
 
 
 def _index(work: Work, counters: Mapping[str, set[str]]) -> SeriesIndex:
-    return SeriesIndex(read_series(work.samples, work.period, counters), work.site.catalog, counters.keys())
+    series = read_series(work.samples, work.period, counters)
+    if BROKER in counters:
+        series = with_broker_series(work, series)
+    return SeriesIndex(series, work.site.catalog, counters.keys())
 
 
 def _sightings(work: Work) -> None:
     index, readings = machine_series(work, keep=True)
     others = index.series.filter(pl.col("measurement").is_in(list(_OTHER_SERIES)))
     events = at_their_origin(read_lines(work.samples, work.period, EVENTS, ["Computer"]))
-    new = sightings.sightings(readings, others, events, list(stated_users(work.samples)))
+    new = sightings.sightings(
+        readings, others, events, list(stated_users(work.samples)), broker_sightings(work)
+    )
     hours = work.period.aligned(HOUR)
     work.replace("sightings", sightings.merged(work.read("sightings", hours), new, work.period), hours)
 

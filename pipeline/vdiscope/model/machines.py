@@ -17,6 +17,7 @@ CLOCKS_FROM = datetime(2000, 1, 1, tzinfo=UTC)
 # What the rows of the other tables take from their machine.
 FACTS = ("role", "pool", "counts_users", "machines_with_name")
 _DAY = ["time", "host"]
+_PLACES = ["parent", "cluster", "broker_pool"]
 
 
 @dataclass(frozen=True)
@@ -71,20 +72,20 @@ def machines(names: pl.DataFrame, start: datetime, inventory: Inventory) -> pl.D
         .agg(
             pl.col("first_seen").min(),
             pl.col("name_source").first(),
-            pl.col("parent", "cluster").drop_nulls().first(),
+            pl.col(_PLACES).drop_nulls().first(),
             pl.col("has_sessions", "has_own_users").any(),
             pl.col("machines_with_name").max(),
             rank=pl.col("evidence").replace_strict(ranks, default=None, return_dtype=pl.Int32).min(),
         )
     )
-    today, lasting = days.filter(pl.col("time") >= start), ["rank", "parent", "cluster"]
+    today, lasting = days.filter(pl.col("time") >= start), ["rank", *_PLACES]
     recent = (
         today.select(_DAY)
         .join(days.select("host", *lasting, then="time"), on="host")
         .filter(pl.col("then").is_between(pl.col("time") - EVIDENCE_LASTS, pl.col("time")))
         .sort("then")
         .group_by(_DAY)
-        .agg(pl.col("rank").min(), pl.col("parent", "cluster").drop_nulls().last())
+        .agg(pl.col("rank").min(), pl.col(_PLACES).drop_nulls().last())
     )
     rows = _with_inventory(today.drop(lasting).join(recent, on=_DAY), inventory)
     return _with_layer(_with_pool(_with_role(rows)))
@@ -108,7 +109,8 @@ def _with_inventory(rows: pl.DataFrame, inventory: Inventory) -> pl.DataFrame:
         orient="row",
     )
     parents = listed.select(parent="host", parents_pool="listed_pool")
-    return rows.join(listed, on="host").join(parents, on="parent", how="left")
+    brokered = each_name(rows["broker_pool"], lambda pool: spellings.get(pool.casefold(), pool))
+    return rows.with_columns(brokered).join(listed, on="host").join(parents, on="parent", how="left")
 
 
 def _first_known(fact: str, options: list[tuple[pl.Expr, pl.Expr]]) -> list[pl.Expr]:
@@ -134,6 +136,7 @@ def _with_pool(rows: pl.DataFrame) -> pl.DataFrame:
     options = [
         (pl.col("listed_pool"), pl.lit("the inventory")),
         (pl.col("parents_pool"), pl.lit("its hypervisor in the inventory")),
+        (pl.col("broker_pool"), pl.lit("its broker")),
         (pl.col("cluster"), pl.lit("its vSphere cluster")),
         (NAME_STEM, pl.lit("its name")),
     ]

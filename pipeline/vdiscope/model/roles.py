@@ -20,6 +20,8 @@ class Evidence:
 
 # The strongest comes first.
 EVIDENCE = (
+    Evidence("brokered session-host", "session-host", "its broker, as a multi-session machine", 1),
+    Evidence("brokered desktop", "desktop", "its broker, as a single-session machine", 1),
     Evidence("esxi counters", "esxi", "it has ESXi's counters", 1),
     Evidence("hyperv work", "hyperv", "VMs run on it"),
     # Windows allows two sessions on a server that is no session host, and one on a desktop.

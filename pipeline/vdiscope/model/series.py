@@ -19,8 +19,10 @@ from vdiscope.store.samples import LIVE, Samples
 # One machine and minute takes the lowest feed: agents, then esxtop or a perfmon log from `ship`, then imports.
 # Only streams are expected to go on. A perfmon log is always a finished file.
 STREAMS = [0, 1]
+# What a broker knows comes last of all.
+BROKER, BROKER_FEED = "vdi_broker", 6
 _FEED = (pl.col("origin") != LIVE).cast(pl.UInt8) * 3 + pl.col("measurement").replace_strict(
-    {"esxtop": 1, "perfmon": 2}, default=0, return_dtype=pl.UInt8
+    {"esxtop": 1, "perfmon": 2, BROKER: BROKER_FEED}, default=0, return_dtype=pl.UInt8
 )
 _TOTAL = r"(?i)^(_total|__total__|instance-total|cpu-total)$"
 _SUBTOTAL = r"(?i),_total$"

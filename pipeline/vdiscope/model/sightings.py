@@ -4,7 +4,7 @@ A row's `minutes` has a bit for each minute of its hour. So any minutes can be w
 day's evidence is a few rows for each machine.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import polars as pl
 
@@ -17,7 +17,7 @@ from vdiscope.periods import HOUR, MINUTE, Period
 
 LABELS = ("host", "vm_id", "guest", "parent", "agent", "cluster")
 # The `trait` of a row is NULL if it says only that the machine was seen.
-KEY = ("time", *LABELS, "trait")
+KEY = ("time", *LABELS, "broker_pool", "trait")
 STATED_USERS, DOMAIN = "stated users", "domain "
 # The hypervisor's count of CPU includes the machine's own. Past this many points more, VMs do the work.
 _WORK_OF_VMS = 10
@@ -25,7 +25,11 @@ _VALUE = pl.col("value")
 
 
 def sightings(
-    readings: Readings, others: pl.DataFrame, events: pl.DataFrame, stated: Collection[str]
+    readings: Readings,
+    others: pl.DataFrame,
+    events: pl.DataFrame,
+    stated: Collection[str],
+    brokered: Iterable[pl.LazyFrame],
 ) -> pl.DataFrame:
     """`others` are series that make no figure, and `events` has the `Computer` that logged each."""
     series = [each.series.drop("host").rename({"machine": "host"}) for each in readings.values()]
@@ -40,7 +44,8 @@ def sightings(
             )
     by_list = pl.concat([*seen, *_from_events(events)], how="diagonal").unique().explode("time")
     hypervisors = by_list.select("time", host="parent").drop_nulls()
-    found = pl.concat([by_list, hypervisors, *_from_values(readings)], how="diagonal")
+    by_list = by_list.with_columns(broker_pool=_text(None))
+    found = pl.concat([by_list, hypervisors, *_from_values(readings), *brokered], how="diagonal")
     bit = pl.lit(2, pl.Int64).pow(pl.col("time").dt.minute().cast(pl.UInt32))
     return (
         found.with_columns(HOUR_OF, minutes=bit).group_by(KEY).agg(pl.col("minutes").bitwise_or()).collect()

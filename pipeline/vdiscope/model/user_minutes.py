@@ -72,6 +72,14 @@ def user_minutes(lines: pl.DataFrame, matched: Matched) -> pl.DataFrame:
     return minutes
 
 
+def unlisted(minutes: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+    """Those of a broker's `minutes` near which the machine's agent sent no list, so that nobody counts twice."""
+    time = pl.col("time")
+    near = pl.datetime_ranges((time - LISTS_REACH).dt.truncate("1m"), time + LISTS_REACH, "1m")
+    lists = lines.select("host", "time").explode("time").drop_nulls().unique()
+    return minutes.join(lists.select("host", time=near).explode("time"), on=["host", "time"], how="anti")
+
+
 def _session_key(host: str, key: pl.Expr) -> pl.Expr:
     """A machine's session id or station, as one number."""
     return pl.when(key.is_not_null()).then(

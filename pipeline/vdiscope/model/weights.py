@@ -34,6 +34,7 @@ def with_weights(
         "last_at",
         "first_at",
         "fast",
+        pl.when("broker_only").then(pl.col("broker_seconds") * _MICROS).cast(pl.Int64).alias("stated"),
         *(flags[name].alias(mark) for name, mark in zip(names, marks, strict=True)),
     )
     old = earlier.select(
@@ -59,7 +60,14 @@ def with_weights(
     span = pl.coalesce(
         pl.when(follows).then(pl.col("last_at").diff()), pl.col("time") + MINUTE - pl.col("first_at")
     )
-    micros = pl.coalesce((pl.col("seconds") * _MICROS).round().cast(pl.Int64), span.dt.total_microseconds())
+    since = pl.when(pl.col("host") == pl.col("host").shift()).then(pl.col("last_at").diff())
+    stated = pl.col("stated")
+    micros = pl.coalesce(
+        (pl.col("seconds") * _MICROS).round().cast(pl.Int64),
+        # A broker says how long its figure stands for, so its first one and those after a pause weigh rightly too.
+        pl.when(stated.is_not_null()).then(pl.min_horizontal(stated, since.dt.total_microseconds())),
+        span.dt.total_microseconds(),
+    )
     cells = cells.with_columns(micros=micros).with_columns(elapsed=pl.col("micros").cum_sum())
     seconds = cells.select(
         "index",

@@ -55,7 +55,7 @@ def coverage(
         f"""SELECT host, arg_max(role, hour) AS role, max(parent_host) AS parent_host, count(*) AS hours,
                    NOT bool_or(live) AND max(last) - min(first) < INTERVAL 1 HOUR AS short_capture, {overall}
             FROM (SELECT host, epoch_ms(time) // 3600000 AS hour, arg_max(role, time) AS role,
-                         max(parent_host) AS parent_host, bool_or(live_agent OR live_vsphere) AS live,
+                         max(parent_host) AS parent_host, bool_or(live_agent OR live_vsphere OR broker_only IS true) AS live,
                          min(time) AS first, max(time) AS last, {hourly}
                   FROM stored.host_minutes WHERE {chosen} GROUP BY 1, 2)
             GROUP BY host""",
@@ -112,7 +112,12 @@ def _of_host(host: str, machine: Record | None, timed: Mapping[str, int], site: 
     }
     for rule in site.rules.values():
         wanted = rule.baseline_inputs()
-        if not wanted <= known or rule.table in ("site_baselines", "contacts"):
+        if not wanted <= known or rule.table in (
+            "site_baselines",
+            "contacts",
+            "connections",
+            "broker_machines",
+        ):
             continue
         if role in rule.not_on:
             # Ready is judged on the VMs, and a hypervisor's log may lack them.

@@ -1,7 +1,7 @@
 """How a derived table is declared. The engine takes order, dirtiness, batching and retention from this alone."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -52,6 +52,8 @@ class Output:
     columns: Columns
     # The oldest time to keep, given the time at which the site's retention ends.
     keep_from: Callable[[TablesByName, datetime], datetime] = lambda tables, cutoff: cutoff
+    # Its readers are done for all the time that `Work.invalidate` names, also where they have no input.
+    exact_changes: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,14 @@ class Job:
     name: str
     run: Callable[["Work"], None]
     outputs: Sequence[Output]
-    # The first input's size decides how long a window is.
+    # The first input's size decides how long a window is, or else that of the first table that it looks up.
     inputs: Mapping[str, Reach]
     # Windows start and end on multiples of this.
     cadence: timedelta = MINUTE
     # Tables that it reads, but that make it run only where their job calls `Work.invalidate`.
     looks_up: Sequence[str] = ()
+    # The most rows that a window may hold of some of those.
+    most_looked_up: Mapping[str, int] = field(default_factory=dict)
     # How far the effect of its own earlier rows goes, if it reads them.
     look_back: timedelta = NO_TIME
     # A period of up to this length is never cut into windows.
@@ -103,6 +107,9 @@ class Work:
         samples = self.tables[SAMPLES]
         assert isinstance(samples, Samples)
         return samples
+
+    def split(self, step: timedelta) -> Iterator["Work"]:
+        return (replace(self, period=part) for part in self.period.split(step))
 
     def read(
         self,

@@ -1,0 +1,1 @@
+"""What Citrix and Horizon know: their rows in one shape, and the sessions, figures and connections from those."""
