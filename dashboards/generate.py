@@ -5,6 +5,7 @@ import json
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 from .alerts import alerts, runbooks
+from .brokers import brokers
 from .capacity import capacity
 from .cost import cost
 from .export import as_text
@@ -16,7 +17,20 @@ from .packaged import SITE
 from .timings import logons
 from .user import user
 
-_DASHBOARDS = (fleet, hypervisor, session_host, user, cost, storage, web, logons, capacity, health, runbooks)
+_DASHBOARDS = (
+    fleet,
+    hypervisor,
+    session_host,
+    user,
+    cost,
+    storage,
+    web,
+    logons,
+    brokers,
+    capacity,
+    health,
+    runbooks,
+)
 
 
 def generate() -> dict[str, str]:

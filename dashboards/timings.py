@@ -64,7 +64,7 @@ def longest_waits(where: str) -> Panel:
 
 
 def logons() -> Dashboard:
-    kinds = "kind NOT IN ('http', 'broker')"
+    kinds = "kind NOT IN ('http', 'broker', 'poll')"
     launches = f"kind = 'appv_launch' AND {CHOSEN}"
     # The rule for cold launches also judges those of which that is not known.
     first = f"{_NAME} || CASE WHEN cold IS NULL THEN ' (cold or warm)' ELSE '' END"

@@ -4,6 +4,7 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .board import board, variable
+from .brokers import failed_connections
 from .fleet import causes
 from .machines import findings
 from .packaged import SITE
@@ -18,7 +19,7 @@ _THEIR_HOSTS = f"host IN (SELECT host FROM {_SESSIONS})"
 
 def _session_graph(title: str, metric: str, rule: str | None = None, width: int = 12) -> Panel:
     entry = SITE.catalog.session_metrics[metric]
-    labels = {"host": "host", "session": "'session ' || session_id"}
+    labels = {"host": "host", "session": "concat('session ', session_id)"}
     return graph(
         title,
         entry.about,
@@ -84,13 +85,14 @@ def user() -> Dashboard:
             host_opens="session-host",
         ),
         longest_waits(_USER),
+        failed_connections(_USER),
         findings(_THEIR_HOSTS),
     ]
     # Someone whose logon failed has a timing and no session.
     people = " UNION ".join(
         f"SELECT DISTINCT user_name FROM {view} WHERE time BETWEEN {FROM} - INTERVAL 1 DAY AND {TO} "
         "AND user_name IS NOT NULL"
-        for view in ("user_minutes", "timings")
+        for view in ("user_minutes", "timings", "connections")
     )
     return board(
         "user",

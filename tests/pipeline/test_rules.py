@@ -17,6 +17,7 @@ from vdiscope.periods import ALL_TIME
 from vdiscope.query.coverage import coverage
 
 CASES = tomllib.loads((Path(__file__).parents[1] / "cases" / "rules.toml").read_text(encoding="utf-8"))
+BY_POOL = ("site_baselines", "connections", "broker_machines")
 INVENTORY_COLUMNS = ["host", "pool", "baseline", "cpu_cores", "mem_gb", "users"]
 
 
@@ -42,7 +43,7 @@ def lines_of(rule):
             if host.endswith("-missing") and rule != "silence":
                 sent.append("w,host=$host,objectname=Terminal\\ Services Inactive_Sessions=0")
             for line in filter(None, "\n".join(sent).splitlines()):
-                yield f"{Template(line).substitute(host=host, x=value)} {nanos(at(minute))}"
+                yield f"{Template(line).substitute(host=host, x=value, minute=minute)} {nanos(at(minute))}"
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def found(folder):
 @pytest.fixture(scope="module")
 def evaluated(folder):
     checks = coverage(vdiscope.connect(folder), load_site(DataFolder.at(folder)), ALL_TIME)
-    by_pool = rows(folder, "SELECT DISTINCT pool FROM site_baselines")
+    by_pool = rows(folder, " UNION ".join(f"SELECT pool FROM {view}" for view in BY_POOL))
     return {
         check.host for check in checks if not check.why_not and check.host.startswith(f"{check.rule.name}-")
     } | {row["pool"] for row in by_pool}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import asdict, fields
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +15,7 @@ from vdiscope.display import counted, number_text, some_of
 from vdiscope.periods import MINUTE, parse_period
 
 if TYPE_CHECKING:
+    from vdiscope.diagnose.connections import Attempt
     from vdiscope.diagnose.explain import Explanation
     from vdiscope.diagnose.now import OpenIncident, Present
     from vdiscope.diagnose.person import Stay
@@ -69,21 +70,30 @@ def user(
 ) -> None:
     """Say where a person ran, how it was beside their neighbours, and the likely cause.
 
+    With a broker, it also shows their client and their failed connections.
     Without --from or --to, it covers their last 24 hours of data.
     """
     from vdiscope.definitions.site import load_site
-    from vdiscope.diagnose.person import stays_of
+    from vdiscope.diagnose.person import person_called
     from vdiscope.query.views import connect_to
 
     folder = data_folder(data)
     site = load_site(folder)
-    stays = stays_of(connect_to(folder, site), site, name, parse_period(start, end))
+    person = person_called(connect_to(folder, site), site, name, parse_period(start, end))
     if output == "table":
-        print(f"{terminal_text(stays[0].figures['user_name'])} (times are {site.config.zone})")
-        for stay in stays:
+        print(f"{terminal_text(person.user_name)} (times are {site.config.zone})")
+        _print_attempts(person.attempts, site.config.zone)
+        for stay in person.stays:
             _print_stay(stay, site.config.zone)
-    else:
-        print_records([_stay_record(stay) for stay in stays], output)
+        return
+    failed = [
+        f"{each.time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} {each.reason}"
+        for each in person.attempts
+        if not each.ok
+    ]
+    brokered = {"clients": _clients(person.attempts), "failed_connections": failed}
+    stays = [_stay_record(stay) for stay in person.stays] or [{"user_name": person.user_name}]
+    print_records([stay | brokered for stay in stays], output)
 
 
 def explain(
@@ -154,12 +164,39 @@ def _stay_record(stay: Stay) -> dict[str, object]:
     }
 
 
+def _clients(attempts: list[Attempt]) -> list[str]:
+    """The latest first."""
+    return list(dict.fromkeys(each.client for each in reversed(attempts) if each.client))
+
+
+def _print_attempts(attempts: list[Attempt], zone: tzinfo) -> None:
+    if clients := _clients(attempts):
+        print_wrapped("; ".join(clients), "Client: ")
+    if failed := [each for each in attempts if not each.ok]:
+        print(f"\n{len(failed):,} of {counted(len(attempts), 'attempt')} to connect failed.")
+        print_rows(
+            ["time", "the broker's reason", "pool", "machine", "client"],
+            (
+                (
+                    f"{each.time.astimezone(zone):%Y-%m-%d %H:%M:%S}",
+                    each.reason,
+                    each.pool or "",
+                    each.host or "",
+                    each.client or "",
+                )
+                for each in failed
+            ),
+            "table",
+        )
+
+
 def _print_stay(stay: Stay, zone: tzinfo) -> None:
     figures = stay.figures
     place = figures["host"] + (f" on {figures['parent_host']}" if figures["parent_host"] else "")
     start, end = (figures[name].astimezone(zone) for name in ("started_at", "ended_at"))
     print(f"\n{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}", end=": ")
-    print(terminal_text(f"session {figures['session_id']} of {place}"))
+    session = "a session" if figures["session_id"] is None else f"session {figures['session_id']}"
+    print(terminal_text(f"{session} of {place}"))
     print(f"{stay.verdict[0].upper()}{stay.verdict[1:]}.")
     rows = [
         (label, figures[name], figures[f"neighbours_{name}"])

@@ -14,7 +14,7 @@ from vdiscope.display import counted
 from vdiscope.errors import VdiscopeError
 from vdiscope.periods import ALL_TIME, Period
 from vdiscope.query.records import Record
-from vdiscope.reports import figures
+from vdiscope.reports import brokers, figures
 from vdiscope.reports.analysis import analysis_report
 from vdiscope.reports.document import Report, Table, Verdict
 from vdiscope.reports.incidents import facts
@@ -88,6 +88,8 @@ def _print_summary(scope: Scope, report: Report) -> None:
     if "Busiest processes" in tables:
         _table(_on_clock(tables["Busiest processes"], scope), _MOST_MACHINES)
     _table(_without(tables["Worst counters"], "level"), _MOST_COUNTERS)
+    for title in (brokers.POOLS, brokers.FAILURES, brokers.PHASES):
+        _table(_on_clock(tables[title], scope), _MOST_ROWS if title == brokers.POOLS else _MOST_MACHINES)
     _table(tables["Cost per user"])
     for sentence in figures.plateau_sentences(scope):
         print_wrapped(sentence)

@@ -251,7 +251,7 @@ class _Usage:
     def phase(self, host: str | None, pool: str, during: Period, by_director: bool) -> Culprit | None:
         """The usual is the pool's, since one machine sees few logons. Director's phases are not the agent's."""
         rows = self._rows("timings").filter(
-            pl.col("pool") == pool, pl.col("method").eq_missing(DIRECTOR) == by_director
+            pl.col("pool").eq_missing(pool), pl.col("method").eq_missing(DIRECTOR) == by_director
         )
         before = _before(during.start, USUAL_LOGONS)
         # A phase is recorded when it ends, which is before its logon does.

@@ -77,7 +77,8 @@ def summarise(incident: Incident) -> tuple[Summary, list[Candidate]]:
     host, pool = _place(roots, alike)
     culprit = culprit_of(head, roots, alike)
     words = culprit_words(culprit, lead, host, process_details(findings))
-    known = not lead.felt or words is not None
+    # The broker gives the reason for a failed connection.
+    known = not lead.felt or words is not None or lead.rule_table == "connections"
     hosts = {each.host for each in findings} - {None}
     last_seen = max(each.last_seen_at for each in findings)
     critical = _latest_critical(findings)

@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from vdiscope.definitions.names import ACCOUNT_DOMAIN
 from vdiscope.definitions.site import Site
 from vdiscope.diagnose.causes import Cause, Slowness, causes_of
+from vdiscope.diagnose.connections import Attempt, attempts_of
 from vdiscope.display import counted, number_text, some_of
 from vdiscope.errors import VdiscopeError
 from vdiscope.periods import ALL_TIME, DAY, MINUTE, Period
@@ -75,11 +76,23 @@ class Stay:
     not_evaluated: list[str]
 
 
-def stays_of(connection: DuckDBPyConnection, site: Site, name: str, period: Period) -> list[Stay]:
+@dataclass(frozen=True)
+class Person:
+    user_name: str
+    stays: list[Stay]
+    attempts: list[Attempt]
+
+
+def person_called(connection: DuckDBPyConnection, site: Site, name: str, period: Period) -> Person:
     """With no period given, it is the person's last 24 hours of data."""
     person = _find_person(connection, site, name, period)
     if period == ALL_TIME:
         period = Period(person["last"] - DAY + MINUTE, person["last"] + MINUTE)
+    stays = _stays(connection, site, person["name"], period)
+    return Person(person["user_name"], stays, attempts_of(connection, person["name"], period))
+
+
+def _stays(connection: DuckDBPyConnection, site: Site, name: str, period: Period) -> list[Stay]:
     limits = {figure: site.rules[rule].clear_level for figure, rule in _RULE_OF.items() if rule in site.rules}
     past = dict.fromkeys(_RULE_OF, "NULL::BOOL") | {
         name: f"u.{name} > {limit}" for name, limit in limits.items()
@@ -104,7 +117,7 @@ def stays_of(connection: DuckDBPyConnection, site: Site, name: str, period: Peri
             for whose, prefix in (("s", ""), ("n", "neighbours_"))
         ),
     )
-    return [_judged(connection, site, stay) for stay in records(connection, sql, {"name": person["name"]})]
+    return [_judged(connection, site, stay) for stay in records(connection, sql, {"name": name})]
 
 
 def _stands_out(figure: str, limits: dict[str, float]) -> str:
@@ -116,7 +129,8 @@ def _find_person(connection: DuckDBPyConnection, site: Site, name: str, period: 
     """`anna`, `CORP\\anna` and `anna@corp.example` all work, in any letter case."""
     people = records(
         connection,
-        f"""SELECT lower(user_name) AS name, max(time) AS last FROM user_minutes
+        f"""SELECT lower(user_name) AS name, min(user_name) AS user_name, max(time) AS last
+            FROM (SELECT time, user_name FROM user_minutes UNION ALL SELECT time, user_name FROM connections)
             WHERE {period.sql()}
               AND $name IN (lower(user_name), regexp_replace(lower(user_name), $domain, '', 'g'))
             GROUP BY 1 ORDER BY 1""",
@@ -154,7 +168,9 @@ def _why_not_found(connection: DuckDBPyConnection, site: Site, name: str, period
             last: datetime = each["last"].astimezone(site.config.zone)
             return f"{said} They were last seen at {last:%Y-%m-%d %H:%M %Z} on {each['host']}, {each['seen_as']}."
     if not any(each["listed"] for each in known):
-        return f"{said} No machine sent the `vdi_session` list, which says who owns each session."
+        return (
+            f"{said} No broker was read, and no machine sent the `vdi_session` list of who owns each session."
+        )
     account = re.sub(ACCOUNT_DOMAIN, "", wanted)
     # A service desk often has only a first name or a surname.
     near = [each for each in accounts if account and account in each] or get_close_matches(account, accounts)

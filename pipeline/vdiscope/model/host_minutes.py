@@ -39,7 +39,10 @@ def host_minutes(
     users_by_origin: Mapping[str, float],
     placements: pl.DataFrame | None = None,
 ) -> Minutes:
-    """`earlier` holds the stored rows of the `formulas.LOOK_BACK` before these samples, and `placements` a broker's word on hypervisors."""
+    """`earlier` holds the stored rows of the `formulas.LOOK_BACK` before these samples.
+
+    `placements` say on which hypervisors a broker has its machines.
+    """
     parts = _parts_by_instance(matched)
     values = _values(matched, parts)
     if not any(frame.height for frame in values.values()):

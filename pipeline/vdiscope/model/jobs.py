@@ -9,7 +9,7 @@ from vdiscope.model.brokers import attempts
 from vdiscope.model.brokers import tables as brokers
 from vdiscope.model.brokers.jobs import SESSION_TABLES
 from vdiscope.model.brokers.series import placements
-from vdiscope.model.brokers.sessions import session_minutes
+from vdiscope.model.brokers.sessions import in_parts, session_minutes
 from vdiscope.model.expressions import tag
 from vdiscope.model.host_hours import host_hours, with_presence
 from vdiscope.model.host_minutes import Minutes, host_minutes
@@ -162,8 +162,7 @@ def _user_minutes(work: Work) -> None:
     found = matched(work, work.site.catalog.session_metrics) if lists.height else None
     rows = user_minutes(lists, found) if found else pl.DataFrame()
     if brokers.has_brokers(work):
-        # A few rows of a broker stand for many minutes.
-        for part in work.split(6 * HOUR):
+        for part in in_parts(work):
             brokered = unlisted(named(part, session_minutes(part, part.period)), lists)
             part.replace("user_minutes", pl.concat([rows, brokered], how="diagonal_relaxed"))
     else:

@@ -55,7 +55,8 @@ def coverage(
         f"""SELECT host, arg_max(role, hour) AS role, max(parent_host) AS parent_host, count(*) AS hours,
                    NOT bool_or(live) AND max(last) - min(first) < INTERVAL 1 HOUR AS short_capture, {overall}
             FROM (SELECT host, epoch_ms(time) // 3600000 AS hour, arg_max(role, time) AS role,
-                         max(parent_host) AS parent_host, bool_or(live_agent OR live_vsphere OR broker_only IS true) AS live,
+                         max(parent_host) AS parent_host,
+                         bool_or(live_agent OR live_vsphere OR broker_only IS true) AS live,
                          min(time) AS first, max(time) AS last, {hourly}
                   FROM stored.host_minutes WHERE {chosen} GROUP BY 1, 2)
             GROUP BY host""",

@@ -1,6 +1,7 @@
 """The morning mail: what is wrong, for whom, and what to do."""
 
 from vdiscope.reports import figures
+from vdiscope.reports.brokers import broker_section
 from vdiscope.reports.capacity import headroom_section
 from vdiscope.reports.document import Report, Section, Table, quantity
 from vdiscope.reports.fleet import estate_section, machines_section
@@ -35,8 +36,8 @@ def health_report(scope: Scope) -> Report:
         _silent(scope),
     ]
     if scope.extent:
-        sections += [estate_section(scope), _caches(scope), _slowest(scope), headroom_section(scope)]
-        sections += [figures.not_evaluated(scope), machines_section(scope)]
+        sections += [estate_section(scope), broker_section(scope), _caches(scope), _slowest(scope)]
+        sections += [headroom_section(scope), figures.not_evaluated(scope), machines_section(scope)]
     return Report(
         "Estate health",
         scope.subtitle,

@@ -95,7 +95,8 @@ class Scope:
         """From the first to the last figure of each hour that has any."""
         rows = self.frame(
             f"""SELECT epoch_us(min(time)), epoch_us(max(time)), count(*)
-                FROM (SELECT time FROM host_minutes UNION ALL SELECT time FROM timings)
+                FROM (SELECT time FROM host_minutes UNION ALL SELECT time FROM timings
+                      UNION ALL SELECT time FROM connections)
                 WHERE {self.period.sql()} GROUP BY floor(epoch(time) / 3600) ORDER BY 1"""
         ).iter_rows()
         return [

@@ -12,14 +12,16 @@ from vdiscope.store.declaration import Work
 from vdiscope.store.derived import TIME
 
 LABELS = ("broker", "pool", "role")
+# A row that has no machine is sent under the broker's own name, since the jobs read only samples with a host.
+_MACHINE = pl.when(pl.col("host") != pl.col("broker")).then("host")
 # Rows, with the name of the table that they go in.
 Rows = Iterator[tuple[str, pl.DataFrame]]
 
 
 def rows_of(work: Work, measurement: str, fields: Iterable[str]) -> pl.DataFrame:
     """Each line's time, host, `LABELS` and `user_name`, with `fields` as text."""
-    lines = read_lines(work.samples, work.period, measurement, [*LABELS, "user", *fields])
-    return lines.explode("time", "tie").rename({"user": "user_name"})
+    lines = read_lines(work.samples, work.period, measurement.lower(), [*LABELS, "user", *fields])
+    return lines.explode("time", "tie").rename({"user": "user_name"}).with_columns(_MACHINE)
 
 
 def numbers_of(work: Work, measurement: str, fields: Mapping[str, str]) -> pl.DataFrame:
@@ -39,6 +41,7 @@ def numbers_of(work: Work, measurement: str, fields: Mapping[str, str]) -> pl.Da
                 for field, name in fields.items()
             },
         )
+        .with_columns(_MACHINE)
         .collect()
     )
 

@@ -79,11 +79,21 @@ def _unmeasured(sessions: Sessions, measured: pl.DataFrame) -> pl.DataFrame:
         .agg(pl.col("pool", "role").max())
         .sort("time")
     )
-    next_measured = measured.select(*_MACHINE, "time", measured_from="start").sort("time")
-    steps = steps.join_asof(next_measured, on="time", by=_MACHINE, strategy="forward", check_sortedness=False)
-    # Readings come a few seconds early or late.
-    covered = (pl.col("measured_from") <= _TIME + MINUTE).fill_null(False)
-    return _of_one_step(steps.filter(~covered).drop("measured_from"), _TIME + _JUST_BEFORE)
+    readings = measured.select(*_MACHINE, "time", following="start", last="time").sort("time")
+    for name in ("following", "last"):
+        near = readings.select(*_MACHINE, "time", name)
+        steps = steps.join_asof(
+            near,
+            on="time",
+            by=_MACHINE,
+            strategy="backward" if name == "last" else "forward",
+            check_sortedness=False,
+        )
+    # The next reading goes on from the step's start, or from a reading in it. They come a few seconds early or late.
+    covered = pl.col("following") <= pl.max_horizontal("last", _TIME - _STEP) + MINUTE
+    return _of_one_step(
+        steps.filter(~covered.fill_null(False)).drop("following", "last"), _TIME + _JUST_BEFORE
+    )
 
 
 def _with_round_trips(rows: pl.DataFrame, trips: pl.DataFrame, sessions: Sessions) -> pl.DataFrame:

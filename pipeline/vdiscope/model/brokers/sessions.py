@@ -1,15 +1,18 @@
 """Who had a session on which machine, and when they were connected to it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
-from vdiscope.model.brokers.tables import LONGEST_SESSION, POLLS, READINGS, SPANS, events_in, latest
+from vdiscope.model.brokers.tables import EVENTS, LONGEST_SESSION, POLLS, READINGS, SPANS, events_in, latest
 from vdiscope.model.expressions import MINUTE_OF
-from vdiscope.periods import ALL_TIME, MICROSECOND, Period
+from vdiscope.periods import ALL_TIME, DAY, HOUR, MICROSECOND, Period
 from vdiscope.store.declaration import Work
+from vdiscope.store.table import estimated_rows
 
 SESSION = ["broker", "session"]
+_RECORDS_OF_A_SMALL_SITE = 50_000
 _START, _UNTIL, _KIND = pl.col("start"), pl.col("until"), pl.col("kind")
 _LABELS = [*SESSION, "host", "pool", "role", "user_name", "logon_time"]
 
@@ -79,6 +82,14 @@ def round_trips(work: Work, period: Period) -> pl.DataFrame:
     return work.read(
         READINGS.name, period, ["time", *SESSION, "rtt_ms"], where=pl.col("session").is_not_null()
     )
+
+
+def in_parts(work: Work) -> Iterator[Work]:
+    """A few rows of a broker stand for many minutes, so a large site's day is done in parts."""
+    for day in work.split(DAY):
+        near = day.period.widened(DAY, DAY)
+        rows = sum(estimated_rows(work.tables[each.name], near) for each in (SPANS, EVENTS))
+        yield from day.split(DAY if rows < _RECORDS_OF_A_SMALL_SITE else 4 * HOUR)
 
 
 def session_minutes(work: Work, period: Period) -> pl.DataFrame:
