@@ -34,7 +34,8 @@ def host_name(dns_name: str | None, name: str | None) -> str | None:
 def series(measurement: str, broker: str, place: Place = NOWHERE, instance: str | None = None) -> str:
     tags = {
         "broker": broker,
-        "host": place.host,
+        # The jobs read only samples that have a host.
+        "host": place.host or broker,
         "pool": place.pool,
         "role": place.role,
         "instance": instance,
