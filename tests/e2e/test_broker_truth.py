@@ -2,10 +2,11 @@
 
 import threading
 from collections import Counter
-from datetime import timedelta
+from datetime import UTC, timedelta
 
 import pytest
 
+import vdiscope
 from broker_site import END, simulated_site
 from citrix_mock import CitrixMock
 from harness import derive, rows, run, run_json, store_live
@@ -15,7 +16,10 @@ from vdiscope.clients.brokers.destination import Destination
 from vdiscope.clients.brokers.poller import Poller
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.settings import load_config
-from vdiscope.periods import HOUR, MINUTE
+from vdiscope.definitions.site import load_site
+from vdiscope.periods import ALL_TIME, HOUR, MINUTE
+from vdiscope.studies.capacity import CapacityOptions, capacity
+from vdiscope.studies.pools import read_pools
 
 
 @pytest.fixture(scope="module")
@@ -100,23 +104,32 @@ def test_citrix_gives_the_trouble(site, citrix):
     slow = incidents[f"Slow logons in {truth.slow_phase.pool}"]
     assert slow["culprit"].startswith("the logon phase Profile load")
     assert abs(slow["started_at"] - truth.slow_phase.start) < timedelta(minutes=30)
-    found = {
-        (row["rule"], row["host"] or row["pool"], row["instance"]) for row in rows(citrix, "FROM findings")
+    assert {summary for summary, row in incidents.items() if row["rule"] == "connections_failing"} == {
+        f"Connections fail in {truth.failing_pool} (ConnectionTimeout)",
+        "Connections fail in site (Licensing)",
+        "Connections fail in site (NoMachineAvailable)",
     }
-    assert {
-        each
-        for each in found
-        if each[0] in ("connections_failing", "no_machine_left", "machine_unregistered")
-    } == {
-        ("connections_failing", truth.failing_pool, "ConnectionTimeout"),
-        ("connections_failing", "site", "Licensing"),
-        ("connections_failing", "site", "NoMachineAvailable"),
-        ("no_machine_left", truth.empty_pool, None),
-        *(("machine_unregistered", host, None) for host in truth.unregistered),
-    }
-    assert (
-        f"Connections fail in {truth.failing_pool} (ConnectionTimeout)" in run("now", "--data", citrix).stdout
-    )
+    assert f"No machine left for a new session in {truth.empty_pool}" in run("now", "--data", citrix).stdout
+    unregistered = rows(citrix, "FROM findings WHERE rule = 'machine_unregistered'")
+    assert {row["host"] for row in unregistered} == set(truth.unregistered)
+
+
+def test_citrix_gives_capacity_with_the_desktops_that_stayed_off(site, citrix):
+    truth = site.truth
+    with vdiscope.connect(citrix) as connection:
+        pools = {each.name: each for each in read_pools(connection, ALL_TIME, UTC)}
+        fits = {
+            (fit.pool, fit.metric): fit
+            for fit in capacity(
+                connection, load_site(DataFolder.at(citrix)), ALL_TIME, CapacityOptions()
+            ).fits
+        }
+    for name, pool in truth.pools.items():
+        assert len(pools[name].machines) == pool.machines
+        assert None not in pools[name].machines.values()
+    office = truth.pools["office"]
+    assert fits["office", "cpu_pct"].per_user == pytest.approx(office.cpu_pct_of_one_more, rel=0.15)
+    assert fits["office", "mem_used_gb"].per_user == pytest.approx(office.mem_gb_of_one_more, rel=0.15)
 
 
 def test_with_agents_on_half_of_the_machines_users_and_logons_count_once(site, tmp_path):
@@ -136,7 +149,10 @@ def test_horizon_gives_pools_states_sessions_and_failed_launches(site, tmp_path)
     truth = site.truth
     with HorizonMock(site) as mock:
         data = polled(tmp_path, mock, "horizon")
-    assert machines(data) == truth.machines
+    assert machines(data) == {
+        host: (pool if role == "desktop" else f"{pool}-farm", role)
+        for host, (pool, role) in truth.machines.items()
+    }
     states = {row["host"]: row["state"] for row in rows(data, f"FROM broker_machines WHERE time = '{END}'")}
     for state, hosts in {"unregistered": truth.unregistered, "maintenance": truth.in_maintenance}.items():
         assert {host for host in states if states[host] == state} == set(hosts)

@@ -31,7 +31,7 @@ def caveats(estate: Estate, room: Room, grown: Growth) -> Iterator[str]:
         yield f"An interval needs {DAYS_FOR_INTERVAL} busy days, and this rests on {len(grown.peaks)}."
     if room.limit and room.limit.resource == "storage":
         yield "Each host is taken to have storage of its own. If they share an array, add to that, and not hosts."
-    if room.limit and room.limit.resource == "seats":
+    if room.limit and room.limit.resource == "seats" and not pool.is_listed:
         yield "Only the desktops that ran in the last week are known. Take any that stayed off from those to add."
     yield from _unknown(estate)
     for layer, whose in ((estate.machines, ""), (estate.under, " on the hypervisors")):

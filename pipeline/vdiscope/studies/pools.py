@@ -1,6 +1,7 @@
 """Each pool's machines, the hypervisors under them, and the hours in which it is busy."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta, tzinfo
 
@@ -33,6 +34,8 @@ class Pool:
     hypervisor_hours: pl.DataFrame
     # Those that run its machines, and the spares that the inventory gives it.
     hypervisors: list[str]
+    # Whether a broker lists its machines, so that those which stayed off are known too.
+    is_listed: bool
 
 
 def read_pools(connection: duckdb.DuckDBPyConnection, period: Period, zone: tzinfo) -> Iterator[Pool]:
@@ -62,12 +65,22 @@ def read_pools(connection: duckdb.DuckDBPyConnection, period: Period, zone: tzin
     )
     hypervisors = hours.filter(_IS_HYPERVISOR, ~pl.col("counts_users"))
     hypervisors = hypervisors.join(_carried(hours.drop_nulls("parent_host")), on=["host", "time"], how="left")
-    counted = hours.filter("counts_users")
+    counted, listed = hours.filter("counts_users"), _listed(connection, period)
     # A pool that all its machines have left is no more.
     present = set(counted.unique("host", keep="last")["pool"])
     for (name,), own in sorted(counted.partition_by("pool", as_dict=True).items()):
         if name in present and (own["users"] > 0).any():
-            yield _pool(name, _busy_hours(loads_of[name,]), own, hypervisors)
+            yield _pool(name, _busy_hours(loads_of[name,]), own, hypervisors, listed.get(name, {}))
+
+
+def _listed(connection: duckdb.DuckDBPyConnection, period: Period) -> dict[str, dict[str, str | None]]:
+    """Each pool's machines at the last poll of the period, with their hypervisors."""
+    last = f"SELECT broker, max(time) AS time FROM broker_machines WHERE {period.sql()} GROUP BY broker"
+    sql = f"SELECT pool, host, hypervisor FROM broker_machines SEMI JOIN ({last}) USING (broker, time)"
+    pools: dict[str, dict[str, str | None]] = defaultdict(dict)
+    for pool, host, hypervisor in connection.sql(sql).fetchall():
+        pools[pool][host] = hypervisor
+    return pools
 
 
 def _carried(vms: pl.DataFrame) -> pl.DataFrame:
@@ -87,18 +100,26 @@ def _carried(vms: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _pool(name: str, load: pl.DataFrame, hours: pl.DataFrame, hypervisors: pl.DataFrame) -> Pool:
+def _pool(
+    name: str,
+    load: pl.DataFrame,
+    hours: pl.DataFrame,
+    hypervisors: pl.DataFrame,
+    listed: Mapping[str, str | None],
+) -> Pool:
     roles = hours.filter(_USERS > 0).unique("host")["role"]
     kinds = {"hypervisor": HYPERVISORS, "desktop": ("desktop",)}
     kind = next((kind for kind, own in kinds.items() if 2 * roles.is_in(own).sum() > len(roles)), "server")
     hours = hours.join(load.select("time", "busy"), on="time")
-    members = _desktops(hours) if kind == "desktop" else set(last_busy_days(hours)["host"])
-    machines = dict.fromkeys(sorted(members)) | _placement(hours.filter(_HOST.is_in(members)))
+    members = (set(listed) or _desktops(hours)) if kind == "desktop" else set(last_busy_days(hours)["host"])
+    machines = {host: listed.get(host) for host in sorted(members)} | _placement(
+        hours.filter(_HOST.is_in(members))
+    )
     hypervisors = hypervisors.join(load.select("time", "busy"), on="time")
     spares = last_busy_days(hypervisors).filter(pl.col("pool") == name)["host"]
     carriers = sorted({*filter(None, machines.values()), *spares})
     under = _on_hypervisors(hours, hypervisors.filter(_HOST.is_in(carriers)))
-    return Pool(name, kind, load, hours, machines, under, carriers)
+    return Pool(name, kind, load, hours, machines, under, carriers, bool(listed))
 
 
 def _busy_hours(load: pl.DataFrame) -> pl.DataFrame:

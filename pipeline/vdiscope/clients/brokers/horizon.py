@@ -53,6 +53,8 @@ class Horizon:
         self.service = service
         # By the id of a machine or an RDS server, and of a desktop pool or a farm.
         self._places: dict[str, Place] = {}
+        # The machines of an RDS desktop pool are in its farm.
+        self._farm_of: dict[str | None, str | None] = {}
         self._users: dict[str, str | None] = {}
         self._directory_answers = True
 
@@ -86,6 +88,9 @@ class Horizon:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
             poll.passed_over.append(str(error))
+        self._farm_of = {
+            row.get("name"): farms.get(row.get("farm_id"), {}).get("name") for row in pools.values()
+        }
         for row in servers:
             stored = {name: row.get(name) for name in _SERVER_FIELDS}
             stored["pool.enabled"] = farms.get(row.get("farm_id"), {}).get("enabled")
@@ -159,7 +164,8 @@ class Horizon:
     def _add_event(self, poll: Poll, sweep: Sweep, row: Row) -> None:
         if str(row.get("type")).startswith(_EVENT_TYPES):
             place = self._place(row)
-            pool = row.get("desktop_pool_name") or row.get("application_pool_name") or place.pool
+            named = row.get("desktop_pool_name") or row.get("application_pool_name")
+            pool = place.pool or self._farm_of.get(named) or named
             key = series("horizon_events", poll.broker, replace(place, pool=pool))
             rest = f"{fields(row | {'user': self._user(row)})} {version_nanos(row['time'], row['id'])}"
             sweep.add(row["id"], row["time"] * 1000, key, rest)
