@@ -13,6 +13,7 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
+import trustme
 from filelock import FileLock
 
 from broker_site import END, simulated_site
@@ -169,11 +170,15 @@ def test_rows_are_stored_as_they_came(data, site):
     }
 
 
-def test_later_polls_write_only_what_is_new_also_if_it_comes_late(data, site):
+def test_later_polls_write_only_what_is_new_also_if_it_is_late_or_a_clock_is_ahead(data, site):
     def late(frame):
         is_late = pl.col("CollectedDate").is_between(ms(END - 6 * HOUR), ms(END - 5 * HOUR))
         created = pl.when(is_late).then(ms(END - 7 * MINUTE)).otherwise("CreatedDate")
-        return frame.with_columns(CreatedDate=created).filter(pl.col("CreatedDate") <= ms(mock.now))
+        is_ahead = pl.col("CollectedDate") > ms(END - 10 * MINUTE)
+        collected = pl.col("CollectedDate") + is_ahead * HOUR_MS
+        return frame.with_columns(collected, CreatedDate=created).filter(
+            pl.col("CreatedDate") <= ms(mock.now)
+        )
 
     with CitrixMock(site, cloud=True, page_size=1000) as mock:
         mock.edit("ResourceUtilization", late)
@@ -362,16 +367,17 @@ BROKERS = [CitrixMock, lambda site, **more: CitrixMock(site, cloud=True, **more)
 
 
 @pytest.mark.parametrize("make", BROKERS, ids=["citrix", "daas", "horizon"])
-def test_a_wrong_password_is_tried_once_and_never_logged(data, site, make, caplog):
+def test_a_wrong_password_is_tried_twice_and_never_logged(data, site, make, caplog):
     caplog.set_level(logging.INFO)
     with make(site) as mock:
         reader = Reader(data, mock)
         right = (data / "secret").read_text()
         (data / "secret").write_text("hunter2")
         reader.poll(fails=True)
+        reader.poll(fails=True)
         asked = len(mock.requests)
         reader.poll(fails=True)
-        assert len(mock.requests) == asked <= 3
+        assert len(mock.requests) == asked <= 6
         (data / "secret").write_text(right)
         # An error may quote the request.
         mock.failure = lambda *_: Reply(500, {"you sent": [right.strip(), *getattr(mock, "_tokens", [])]})
@@ -441,6 +447,11 @@ def stored_counts(data):
     return {row["measurement"].removeprefix("citrix_"): row["n"] for row in found}
 
 
+def stored_events(data):
+    found = rows(data, "SELECT value FROM samples WHERE measurement = 'horizon_events' AND counter = 'id'")
+    return sorted(row["value"] for row in found)
+
+
 def held_counts(mock):
     names = ("Sessions", "Connections", "ConnectionFailureLogs", "ResourceUtilization")
     return {name: len(mock.frame(name)) for name in names}
@@ -463,6 +474,22 @@ def test_a_poll_that_is_killed_goes_on_where_it_was(data, site, tmp_path):
     assert CLIENT_SECRET not in done.stdout + done.stderr
 
 
+def test_without_a_server_poll_runs_a_collector_with_tls_until_it_is_stopped(data, site):
+    with HorizonMock(site) as mock:
+        configure(data, mock, '[tls]\ncertificate = "own.pem"\nkey = "own.pem"')
+        trustme.CA().issue_cert("vdiscope.invalid").private_key_and_cert_chain_pem.write_to_path(
+            data / "own.pem"
+        )
+        with subprocess.Popen(
+            [VDISCOPE, "poll", "--data", data], stderr=subprocess.PIPE, text=True
+        ) as polling:
+            first = polling.stderr.readline()
+            polling.terminate()
+            assert "site: read" in first and polling.stderr.read() == ""
+        assert polling.returncode == 0 and not mock.logins
+        assert stored_events(data) == wanted_events(mock)
+
+
 def test_the_server_polls_and_takes_another_folder_s_poll(data, site, tmp_path):
     with CitrixMock(site, page_size=1000) as citrix, HorizonMock(site) as horizon:
         folder = configure(data, citrix, "[server]\nflush_seconds = 0.2").create()
@@ -477,7 +504,4 @@ def test_the_server_polls_and_takes_another_folder_s_poll(data, site, tmp_path):
             run("poll", "--once", "--data", tmp_path / "branch", "--url", server.url)
             wait_for(lambda: "site: read" in "".join(server.log))
         assert stored_counts(data) == held_counts(citrix)
-        events = rows(
-            data, "SELECT value FROM samples WHERE measurement = 'horizon_events' AND counter = 'id'"
-        )
-        assert sorted(row["value"] for row in events) == wanted_events(horizon)
+        assert stored_events(data) == wanted_events(horizon)

@@ -121,7 +121,8 @@ class Citrix:
             if sweep.since:
                 filters.append(f"{each.arrival} ge {literal(sweep.since)}")
                 start = sweep.since - _LATEST_ROW
-            query = replace(query, filters=filters)
+            # A machine's clock may be ahead.
+            query, end = replace(query, filters=filters), end + DAY
         with sweep.running():
             start = sweep.position or start or self._first_date(query) or end
             for rows, position in self.service.pages(query, Period(start, end), sweep.began):

@@ -37,12 +37,20 @@ def own_folder(folder: DataFolder, stop: threading.Event) -> Destination:
     pool = urllib3.PoolManager(cert_reqs=ssl.CERT_NONE, retries=False, timeout=70)
     warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
 
+    def post(url: str, token: str, body: bytes) -> urllib3.BaseHTTPResponse:
+        return pool.request(
+            "POST", f"{url}/api/v2/write", body=body, headers={"Authorization": f"Token {token}"}
+        )
+
     def fault_of(body: bytes) -> str | None:
         if (url := collector_url(folder)) is None:
             return "no collector is running"
-        headers = {"Authorization": f"Token {load_tokens(folder).write}"}
+        tokens = load_tokens(folder)
         try:
-            reply = pool.request("POST", f"{url}/api/v2/write", body=body, headers=headers)
+            reply = post(url, tokens.write, body)
+            # After a rotation, the server takes only the old token until it is restarted.
+            if reply.status == HTTPStatus.UNAUTHORIZED and tokens.old_write:
+                reply = post(url, tokens.old_write, body)
         except urllib3.exceptions.HTTPError:
             return f"the collector does not answer on {url}"
         answer = reply.data.decode(errors="replace")[:500]

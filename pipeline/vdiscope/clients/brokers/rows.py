@@ -31,6 +31,7 @@ def host_name(dns_name: str | None, name: str | None) -> str | None:
     return dns_name or (name or "").rpartition("\\")[2] or None
 
 
+@lru_cache(maxsize=20_000)
 def series(measurement: str, broker: str, place: Place = NOWHERE, instance: str | None = None) -> str:
     tags = {
         "broker": broker,

@@ -76,7 +76,8 @@ class Service:
         self.active_at = time.monotonic()
         self._secret, self._tokens = "", list[str]()
         self._logged_in = False
-        self._refused: tuple[str, float] | None = None
+        # The secret that was last refused, and when it was, each time in a row.
+        self._refused, self._refused_at = "", list[float]()
         self._session = requests.Session()
         # No proxy and no account from the environment.
         self._session.trust_env = False
@@ -97,6 +98,7 @@ class Service:
             reply = self._send("GET", path, params=query)
         if reply.status == HTTPStatus.UNAUTHORIZED:
             raise self._refusal(reply)
+        self._refused_at.clear()
         if reply.status != HTTPStatus.OK:
             raise QueryError(f"{path} {self._answer(reply)}", reply.status)
         return reply
@@ -117,7 +119,10 @@ class Service:
             raise BrokerError(str(error)) from None
         if not self._secret:
             raise BrokerError(f"{path} is empty.")
-        if self._refused and self._refused[0] == self._secret and time.monotonic() < self._refused[1]:
+        if self._secret != self._refused:
+            self._refused_at.clear()
+        # One refusal may be a domain controller's passing fault.
+        if len(self._refused_at) > 1 and time.monotonic() - self._refused_at[-1] < _REFUSAL_SECONDS:
             raise BrokerError(
                 f"{self.settings.url} refused the account. So as not to lock it, the same secret is tried "
                 f"only every {_REFUSAL_SECONDS // 60} minutes. A new one in {path} is tried at once."
@@ -136,7 +141,8 @@ class Service:
         return token
 
     def _refusal(self, reply: Reply) -> BrokerError:
-        self._logged_in, self._refused = False, (self._secret, time.monotonic() + _REFUSAL_SECONDS)
+        self._logged_in, self._refused = False, self._secret
+        self._refused_at.append(time.monotonic())
         keys = "username and password_file"
         if self.settings.secret_file:
             keys = "customer_id, client_id and secret_file"
@@ -144,7 +150,8 @@ class Service:
 
     def _answer(self, reply: Reply) -> str:
         """Only JSON is quoted: an error page says nothing more than its status."""
-        text = "" if reply.body is None else json.dumps(reply.body, ensure_ascii=False)
+        says_more = reply.body is not None and reply.status != HTTPStatus.NOT_FOUND
+        text = json.dumps(reply.body, ensure_ascii=False) if says_more else ""
         secrets = [self._secret, json.dumps(self._secret, ensure_ascii=False)[1:-1], *self._tokens]
         return f"answered {reply.status} {without(secrets, text)}".strip()
 
