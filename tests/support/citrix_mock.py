@@ -68,6 +68,10 @@ LINKS = {
     ("Sessions", "SessionMetrics"): ("SessionMetrics", "SessionKey", "SessionId", True),
     ("Sessions", "Processes"): ("Processes", "SessionKey", "SessionId", True),
     ("Machines", "Sessions"): ("Sessions", "Id", "MachineId", True),
+    ("Machines", "ConnectionFailureLogs"): ("ConnectionFailureLogs", "Id", "MachineId", True),
+    ("Machines", "ProcessInfo"): ("Processes", "Id", "MachineId", True),
+    ("Users", "ConnectionFailureLogs"): ("ConnectionFailureLogs", "Id", "UserId", True),
+    ("Hypervisors", "Machines"): ("Machines", "Id", "HypervisorId", True),
     ("Users", "Sessions"): ("Sessions", "Id", "UserId", True),
     ("DesktopGroups", "Machines"): ("Machines", "Id", "DesktopGroupId", True),
     ("Catalogs", "Machines"): ("Machines", "Id", "CatalogId", True),
@@ -141,7 +145,7 @@ class CitrixMock(MockServer):
         order = (*(order or ()), *(key for key in keys if key[0] not in dict(order or ())))
         if (name, order) not in self._frames:
             if order == keys:
-                rows = getattr(Sets(self.site, ms(self.now)), name)()
+                rows = Sets(self.site, ms(self.now)).frame(name)
                 for change in (change for edited, change in self._edits if edited == name):
                     rows = change(rows)
             else:

@@ -27,6 +27,32 @@ HYPERVISOR_ID = guid("hypervisor", "vcenter")
 NULL = lit(None, pl.Int64)
 
 AGE = 90 * DAY  # of the rows that never change
+# Fields that the service has and the site has no value for, with their types.
+UNSET = {
+    "Catalogs": {
+        "PersistentUserChanges": int,
+        "IsMachinePhysical": bool,
+        "ProvisioningSchemeId": str,
+        "ZoneUid": str,
+    },
+    "Connections": {
+        **dict.fromkeys(("ClientISP", "ClientLocationCountry", "ClientLocationCity"), str),
+        **dict.fromkeys(("ClientNetworkInterfaceType", "WorkspaceType", "VMPoweredOnDate"), int),
+        **dict.fromkeys(("ClientSessionValidateDate", "ServerSessionValidateDate"), int),
+    },
+    "DesktopGroups": {"MachineCost": float, "CurrencyType": int, "AutoscaleTagId": int},
+    "Hypervisors": {"Type": str},
+    "Machines": {
+        **dict.fromkeys(("AssociatedUserFullNames", "AssociatedUserNames", "AssociatedUserUPNs"), str),
+        **dict.fromkeys(("HostedMachineId", "Tags", "Hash"), str),
+        **dict.fromkeys(("IsPendingUpdate", "IsPreparing"), bool),
+        **dict.fromkeys(("FunctionalLevel", "WindowsConnectionSetting"), int),
+        **{f"LastPowerAction{name}": int for name in ("Type", "Reason", "FailureReason", "CompletedDate")},
+        **dict.fromkeys(("LastUpgradeState", "LastUpgradeStateChangeDate"), int),
+    },
+    "ResourceUtilizationSummary": {"DisconnectTimeInMinutes": int, "IdleTimeInMinutes": int},
+    "SessionMetrics": {"ConnectionState": int},
+}
 
 
 class Sets:
@@ -39,6 +65,10 @@ class Sets:
         self.machine_id = lit(site.machines["id"]).gather(col("machine"))
         self.group_id = lit(site.machines.select(GROUP_ID).to_series()).gather(col("machine"))
         self.total_memory = lit(site.machines["mem_gb"] * float(GB) - RESERVED_BYTES).gather(col("machine"))
+
+    def frame(self, name):
+        unset = (lit(None).cast(kind).alias(field) for field, kind in UNSET.get(name, {}).items())
+        return getattr(self, name)().with_columns(unset)
 
     def past(self, time):
         """A time, or null while it is still to come."""

@@ -130,6 +130,8 @@ class HorizonMock(MockServer):
             if not self.has_event_database:
                 return Reply(200, {"status": "NOT_CONFIGURED"})
             return Reply(200, {"status": "CONNECTED", "event_count": len(self.events())})
+        if path == "/rest/config/v1/event-database" and self.release != "2111":
+            return Reply(200, {"event_database_configured": self.has_event_database})
         match = re.fullmatch(r"/rest/(inventory|external)/v([1-9]\d*)/([a-z-]+)(?:/(.+))?", path)
         if not match:
             return self.failure(404)
@@ -198,7 +200,8 @@ class HorizonMock(MockServer):
             return reduce(operator.and_ if kind == "And" else operator.or_, parts)
         if name in rows.columns and (not is_events or kind in EVENT_FILTERS.get(name, {"Equals"})):
             column, value = pl.col(name), wanted.get("value")
-            bounds = [str(wanted.get(end)) for end in ("fromValue", "toValue")]
+            # The guide spells it fromValue, and the schema from_value.
+            bounds = [str(wanted.get(f"{end}Value", wanted.get(f"{end}_value"))) for end in ("from", "to")]
             if kind == "Between" and rows[name].dtype.is_integer() and all(map(str.isdecimal, bounds)):
                 return column.is_between(*map(int, bounds))
             if kind == "Equals" and value is not None:

@@ -207,4 +207,5 @@ def serve_until_interrupted(mock):
     with mock, contextlib.suppress(KeyboardInterrupt):
         facts = {"url": mock.url, "ca_file": mock.ca_file, **mock.credentials, "end": mock.now.isoformat()}
         print("\n".join(f'{name} = "{value}"' for name, value in facts.items() if value), flush=True)
-        threading.Event().wait()
+        while True:  # with Polars' signal handler, Ctrl+C does not end a wait on a lock
+            time.sleep(1)

@@ -182,8 +182,8 @@ def matching(frame, order, condition, enough):
 def shaped(rows, set_name, options, follow, depth=0):
     """The rows under `$select` and `$expand`.
 
-    `follow(set, property)` gives the set that a property leads to, its frame, the column here, the column
-    there, and whether it is a collection.
+    `follow(set, property)` gives the set that a property leads to, its frame in the order of its key, the
+    column here, the column there, and whether it is a collection.
     """
     names = [name.strip() for name in options.get("$select", "*").split(",")]
     expansions = dict(_expansion(item) for item in _split(options.get("$expand", ""), ","))
@@ -193,7 +193,11 @@ def shaped(rows, set_name, options, follow, depth=0):
     columns = {name: _date_text(name) if is_date(name) else pl.col(name) for name in names}
     for name, inner in expansions.items():
         target, others, here, there, is_many = follow(set_name, name)
-        others = others.filter(pl.col(there).is_in(rows[here].implode()))
+        if is_many or others.is_empty():
+            others = others.filter(pl.col(there).is_in(rows[here].implode()))
+        else:
+            found = others[there].search_sorted(rows[here].drop_nulls())
+            others = others[found.clip(upper_bound=len(others) - 1).unique()]
         if "$filter" in inner:
             others = others.filter(parse_filter(inner["$filter"], others).expr)
         values = shaped(others, target, inner, follow, depth + 1).to_struct(name)
