@@ -273,6 +273,17 @@ class Sets:
         ).with_columns(**self.fixed, FaultState=0, IsInMaintenanceMode=False, CurrentSessionCount=0)
         return pl.concat([vdas, others], how="diagonal_relaxed")
 
+    def MachineFailureLogs(self):
+        return self.site.machines.filter(col("outage_from") <= self.now, outage="unregistered").select(
+            Id=col("machine") + 1,
+            MachineId="id",
+            FailureStartDate="outage_from",
+            FailureEndDate=NULL,
+            FaultState=4,
+            LastDeregisteredCode=205,
+            **_stamped(col("outage_from")),
+        )
+
     def _pools(self, **columns):
         pools = self.site.machines.select("pool", "role").unique(maintain_order=True)
         support = when(role="desktop").then(1).otherwise(2)
