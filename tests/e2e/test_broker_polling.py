@@ -129,7 +129,7 @@ def test_a_first_poll_reads_every_row_once_and_a_second_none(data, site, cloud):
         assert len(set(lines)) == len(lines)
         order = list(dict.fromkeys(line.partition(",")[0] for line in lines))
         assert order[:3] == ["citrix_Machines", "citrix_Sessions", "citrix_Connections"]
-        assert lines[-2] == f"vdi_poll,broker=site done=True {ms(END)}000000"
+        assert lines[-2] == f"vdi_poll,broker=site,host=site done=True {ms(END)}000000"
         assert lines[-1].startswith("vdi_timing,host=site,kind=poll,name=site ok=True,ms=")
         assert len(of("citrix_Machines", lines)) == 16
         # The hour in which the oldest 5-minute row lies was not read in full.
@@ -462,6 +462,8 @@ def test_a_poll_that_is_killed_goes_on_where_it_was(data, site, tmp_path):
     with CitrixMock(site, cloud=True, page_size=1000) as mock:
         configure(data, mock)
         mock.broken_sets = set()
+        # The command runs on the real clock, by which open sessions would have lasted ever since.
+        mock.edit("Sessions", lambda frame: frame.with_columns(pl.col("EndDate").fill_null(ms(END))))
         command = [VDISCOPE, "poll", "--once", "--data", data, "--out", page]
         with subprocess.Popen(command, env=os.environ | TOKENS) as first:
             mock.before_query = lambda query: len(asking(mock, "ResourceUtilization")) == 5 and first.kill()
@@ -470,6 +472,10 @@ def test_a_poll_that_is_killed_goes_on_where_it_was(data, site, tmp_path):
         done = run(*command[1:])
         assert sum(query.rows for query in asking(mock, "Sessions")) < len(mock.frame("Sessions")) / 2
         assert stored_counts(data) == held_counts(mock)
+        # No machine has an agent, and none is blamed for what an agent would send.
+        checks = run_json("doctor", "--data", data)
+        assert sum(row["check"] == "host" for row in checks) == site.hours["machine"].n_unique()
+        assert not {row["check"] for row in checks} & {"counters", "figures", "clock", "silence"}
     assert re.match(r"[\d,]+ values", done.stdout) and page.exists()
     assert CLIENT_SECRET not in done.stdout + done.stderr
 

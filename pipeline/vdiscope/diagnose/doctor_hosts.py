@@ -59,7 +59,9 @@ def _hosts(connection: duckdb.DuckDBPyConnection, where: str, chosen: object) ->
     found = records(
         connection,
         f"""
-        SELECT host, arg_max(role, time) AS role, max(time) AS last, arg_max(cpu_basis, time) AS cpu_basis,
+        SELECT host, arg_max(role, time) AS role, arg_max(cpu_basis, time) AS cpu_basis,
+               -- A broker that still knows the machine must not hide that its agent is silent.
+               coalesce(max(time) FILTER (broker_only IS NOT true), max(time)) AS last,
                bool_or(live_agent OR live_vsphere) AS live, arg_max(users, time) AS users,
                arg_max_null(machines_with_name, time) AS machines_with_name
         FROM stored.host_minutes WHERE {where} GROUP BY host ORDER BY host

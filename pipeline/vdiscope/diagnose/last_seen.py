@@ -65,7 +65,7 @@ def last_seen(
     live = [file for file in samples.files() if origin_of(file) == LIVE]
     since = max((file.highest["arrival"] for file in live), default=0) - LATELY // MICROSECOND
     files = {*samples.files_in(period), *(file for file in live if file.highest["arrival"] >= since)}
-    # Events, and timings that a probe files under its target, say nothing of a machine's agent.
+    # Events, a broker's rows, and timings that a probe files under its target, say nothing of a machine's agent.
     found = connection.sql(f"""
         SELECT host, to_json(naming)::TEXT AS tags, measurement, name, counter, arrival, epoch_us(max(time))
         FROM (
@@ -74,7 +74,8 @@ def last_seen(
                    CASE WHEN origin = '{LIVE}' THEN arrival END AS arrival, time
             FROM {samples.parquet_sql(sorted(files, key=lambda file: file.path))}
             WHERE (({period.sql()}) OR (origin = '{LIVE}' AND arrival >= {since})) AND host IS NOT NULL
-              AND measurement NOT IN ('vdi_timing', 'vdi_probe', 'win_eventlog')
+              AND measurement NOT IN ('vdi_timing', 'vdi_probe', 'vdi_poll', 'win_eventlog')
+              AND NOT (regexp_matches(measurement, '^(citrix|horizon)_') AND contains(tags, '"broker":'))
         )
         GROUP BY GROUPING SETS ((host, naming, measurement, name, counter), (host, naming, measurement, arrival))
     """).pl()
