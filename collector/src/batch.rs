@@ -129,10 +129,32 @@ impl Batch {
         }
     }
 
+    /// Hands over the values. Sources and counters stay valid, in both.
+    pub fn take_values(&mut self) -> Self {
+        // The next values are about as many, and growing step by step would copy them several times.
+        let (fields, points) = (Vec::with_capacity(self.len()), Vec::with_capacity(self.points.len()));
+        Self {
+            names: self.names.clone(),
+            sources: self.sources.clone(),
+            counters: self.counters.clone(),
+            texts: std::mem::take(&mut self.texts),
+            fields: std::mem::replace(&mut self.fields, fields),
+            points: std::mem::replace(&mut self.points, points),
+        }
+    }
+
+    pub fn points(&self) -> usize {
+        self.points.len()
+    }
+
+    /// Of its sources and counters.
+    pub fn name_bytes(&self) -> usize {
+        self.sources.len() * 48 + self.names.memory_bytes() + self.counters.memory_bytes()
+    }
+
     pub fn memory_bytes(&self) -> usize {
-        let interned = [&self.names, &self.counters, &self.texts].map(Interner::memory_bytes);
         let values = size_of_val(&self.fields[..]) + size_of_val(&self.points[..]);
-        values + self.sources.len() * 48 + interned.iter().sum::<usize>()
+        values + self.texts.memory_bytes() + self.name_bytes()
     }
 
     /// The periods of `span` microseconds, counted from 1970, that hold a value; in order.

@@ -13,7 +13,9 @@ use crate::line_protocol::{Precision, Report};
 use crate::locking::{lock, wait_while};
 use crate::wal::{Log, Write, WriteError, nanoseconds_now};
 
-const GATHER_TIME: Duration = Duration::from_millis(10);
+/// Many connections are a fleet of agents, which send seldom and lose nothing by a longer wait.
+const GATHER_TIME_A_CONNECTION: Duration = Duration::from_micros(100);
+const GATHER_TIMES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 /// With this much to read, the sync is a small part of the cost.
 const GATHER_BYTES: usize = 64 << 10;
 /// How long the first write of a group can wait for later ones to be read.
@@ -32,6 +34,7 @@ pub struct Job {
 struct Waiting {
     jobs: VecDeque<Job>,
     bytes: usize,
+    connections: usize,
     /// Nothing is gained by waiting for more.
     gathered: bool,
     closed: bool,
@@ -51,6 +54,7 @@ impl Queue {
         let mut waiting = lock(&self.waiting);
         waiting.bytes += job.body.bytes().len();
         waiting.jobs.push_back(job);
+        waiting.connections = connections;
         waiting.gathered |= waiting.jobs.len() >= connections || waiting.bytes >= GATHER_BYTES;
         let wake = waiting.gathered || waiting.jobs.len() == 1;
         drop(waiting);
@@ -76,7 +80,9 @@ impl Queue {
         let mut waiting = lock(&self.waiting);
         waiting.taken_at = None;
         let waiting = wait_while(&self.changed, waiting, timeout, is_idle);
-        let mut waiting = wait_while(&self.changed, waiting, GATHER_TIME, is_gathering);
+        let [least, most] = GATHER_TIMES;
+        let patience = (GATHER_TIME_A_CONNECTION * waiting.connections as u32).clamp(least, most);
+        let mut waiting = wait_while(&self.changed, waiting, patience, is_gathering);
         (waiting.bytes, waiting.gathered, waiting.taken_at) = (0, false, Some(Instant::now()));
         let jobs = std::mem::take(&mut waiting.jobs);
         (!jobs.is_empty() || !waiting.closed).then_some(jobs)

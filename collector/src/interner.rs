@@ -13,7 +13,7 @@ struct Entry {
 }
 
 /// Equal bytes in different scopes get different numbers.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Interner {
     bytes: Vec<u8>,
     entries: Vec<Entry>,

@@ -12,7 +12,13 @@ use crate::interner::Interner;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-/// A batch and the keys that it knows. Nothing outlives it, so short-lived series leave nothing behind.
+const MAX_KEPT_BYTES: usize = 128 << 20;
+/// Keys are kept while there are at most this many for each line of a batch.
+const MAX_KEYS_A_LINE: usize = 3;
+/// So that short-lived series leave nothing behind.
+const MAX_KEPT_BATCHES: u32 = 60;
+
+/// A batch and the keys that it knows.
 #[derive(Default)]
 pub struct Decoder {
     batch: Batch,
@@ -25,6 +31,11 @@ pub struct Decoder {
     field_keys: Interner,
     /// For each of `field_keys`.
     counters: Vec<Counter>,
+    /// The key after the last one seen. An agent sends its lines in the same order each time.
+    next_key: usize,
+    /// The memory of the keys that earlier batches left, and how many batches those were.
+    kept_bytes: usize,
+    kept_batches: u32,
 }
 
 impl Decoder {
@@ -48,13 +59,30 @@ impl Decoder {
         std::mem::replace(self, fresh).batch
     }
 
+    /// As [`Self::take_batch`], but keeps the keys if that is likely to pay. An agent's key comes once in
+    /// a live batch, and reading it anew costs more than its values do.
+    pub fn take_values(&mut self) -> Batch {
+        let kept_bytes = self.batch.name_bytes() + self.key_bytes();
+        let pays = self.keys.len() <= MAX_KEYS_A_LINE * self.batch.points();
+        if !pays || kept_bytes > MAX_KEPT_BYTES || self.kept_batches == MAX_KEPT_BATCHES {
+            return self.take_batch();
+        }
+        (self.kept_bytes, self.kept_batches) = (kept_bytes, self.kept_batches + 1);
+        self.batch.take_values()
+    }
+
     /// Takes back the values read after the first `len`.
     pub fn truncate(&mut self, len: usize) {
         self.batch.truncate(len);
     }
 
+    /// Without the keys that earlier batches left.
     pub fn memory_bytes(&self) -> usize {
-        self.batch.memory_bytes() + self.keys.memory_bytes() + self.field_keys.memory_bytes()
+        self.batch.memory_bytes() + self.key_bytes() - self.kept_bytes
+    }
+
+    fn key_bytes(&self) -> usize {
+        self.keys.memory_bytes() + self.field_keys.memory_bytes()
     }
 
     /// Reads a whole body. It stops early once it has read more than `max_values`.
@@ -152,7 +180,9 @@ impl Decoder {
 
     #[inline]
     fn source(&mut self, key: &[u8]) -> Result<Source, LineError> {
-        if let Some(known) = self.keys.find(0, key) {
+        let expected = self.next_key < self.keys.len() && self.keys.get(self.next_key as u32) == key;
+        if let Some(known) = if expected { Some(self.next_key as u32) } else { self.keys.find(0, key) } {
+            self.next_key = known as usize + 1;
             return Ok(self.sources[known as usize]);
         }
         let source = series_key::source(key, self.fallback_host.as_deref(), &mut self.batch)?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use parquet::errors::ParquetError;
 
-use super::reader::{Cursor, Step};
+use super::reader::{ALL_LABELS, Cursor, Step};
 use super::writer::{FileWriter, Temporary, disk_error};
 use super::{Labels, Selection, Shared, WrittenFile};
 
@@ -104,8 +104,10 @@ fn merge_at_once(
     let open = |path: &PathBuf| Cursor::open(path, selection).map_err(|error| read_error(path, error));
     let mut cursors = paths.iter().map(open).collect::<Result<Vec<_>, _>>()?;
     let mut heads = BinaryHeap::new();
-    while let Some(labels) = gather_first_series(&cursors, &mut heads) {
-        let wanted = selection.is_none_or(|selection| selection.takes(labels));
+    while let Some(first) = gather_first_series(&cursors, &mut heads) {
+        let [_, _, host, ..] = first.labels();
+        let wanted = selection.is_none() || host.is_some();
+        note_first_series(&mut cursors, &heads);
         let (mut passed, mut started) = (None, false);
         while let Some(Head { moment: Reverse(moment), input, .. }) = heads.pop() {
             let cursor = cursors[input].as_mut().expect("only open inputs have a head");
@@ -137,24 +139,44 @@ fn merge_at_once(
     Ok(())
 }
 
-/// Adds a head for each input that stands on the first series, and returns its labels.
-fn gather_first_series<'a>(
-    cursors: &'a [Option<Cursor>],
+/// Adds a head for each input that stands on the first series, and returns one of those.
+fn gather_first_series<'a, 's>(
+    cursors: &'a [Option<Cursor<'s>>],
     heads: &mut BinaryHeap<Head>,
-) -> Option<Labels<'a>> {
+) -> Option<&'a Cursor<'s>> {
     let mut first = None;
     for (input, cursor) in cursors.iter().enumerate() {
         let Some(cursor) = cursor else { continue };
-        let labels = cursor.labels();
-        match first.as_ref().map_or(Ordering::Less, |first| labels.cmp(first)) {
+        match first.map_or(Ordering::Less, |first| order(cursor, first)) {
             Ordering::Greater => continue,
             Ordering::Equal => {}
             Ordering::Less => {
-                first = Some(labels);
+                first = Some(cursor);
                 heads.clear();
             }
         }
         heads.push(Head::of(cursor, input));
     }
     first
+}
+
+/// Inputs that stand on one series can then differ only in the labels that change from here on.
+fn note_first_series(cursors: &mut [Option<Cursor>], heads: &BinaryHeap<Head>) {
+    cursors.iter_mut().flatten().for_each(|cursor| cursor.changed = ALL_LABELS);
+    for head in heads {
+        cursors[head.input].as_mut().expect("only open inputs have a head").changed = 0;
+    }
+}
+
+#[inline]
+fn order(one: &Cursor, other: &Cursor) -> Ordering {
+    let mut changed = one.changed | other.changed;
+    while changed != 0 {
+        let place = changed.trailing_zeros() as usize;
+        match one.label(place).cmp(&other.label(place)) {
+            Ordering::Equal => changed &= changed - 1,
+            order => return order,
+        }
+    }
+    Ordering::Equal
 }

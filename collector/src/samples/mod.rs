@@ -6,8 +6,11 @@
 mod columns;
 mod encoding;
 mod erase;
+mod label_column;
 mod merge;
+mod pages;
 mod reader;
+mod runs;
 mod selection;
 mod series;
 mod writer;

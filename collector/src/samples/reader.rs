@@ -3,136 +3,68 @@
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
-use bytes::Bytes;
-use parquet::basic::{Encoding, Type};
-use parquet::column::page::Page;
-use parquet::column::reader::{ColumnReaderImpl, get_typed_column_reader};
-use parquet::data_type::{DoubleType, Int64Type};
-use parquet::errors::{ParquetError, Result};
-use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
+use parquet::column::reader::ColumnReaderImpl;
+use parquet::data_type::{DataType, DoubleType, Int64Type};
+use parquet::errors::Result;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::schema::parser::parse_message_type;
 
-use super::encoding::take_run;
+use super::pages::{Pages, foreign};
+use super::runs::Runs;
 use super::{DETAILS, LABELS, Labels, SCHEMA, Selection, Shared, TIME, VALUE};
 
 const BUFFER_ROWS: usize = 4096;
+/// Object, counter and measurement, as places in `LABELS`. They decide what a selection takes.
+const NAMES: [usize; 3] = [0, 1, 4];
+pub const ALL_LABELS: u8 = (1 << LABELS.len()) - 1;
 
-fn foreign() -> ParquetError {
-    ParquetError::General("it is not laid out as the collector writes its files".into())
+struct Opened {
+    file: Arc<File>,
+    metadata: ParquetMetaData,
 }
 
-/// Walks the runs of one column of a row group.
-struct Runs {
-    dictionary: Bytes,
-    entries: Vec<Range<usize>>,
-    /// Definition levels and dictionary indexes not yet read.
-    levels: Bytes,
-    indexes: Bytes,
-    index_width: usize,
-    /// Where the current stretch of rows that are not NULL ends.
-    present_end: usize,
-    cell: Option<Range<usize>>,
-    end: usize,
+fn open_file(path: &Path) -> Result<Opened> {
+    let file = File::open(path)?;
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&file)?;
+    let ours = metadata.file_metadata().schema().get_fields() == parse_message_type(SCHEMA)?.get_fields();
+    if ours { Ok(Opened { file: Arc::new(file), metadata }) } else { Err(foreign()) }
 }
 
-impl Runs {
-    fn open(group: &dyn RowGroupReader, column: usize) -> Result<Self> {
-        let mut pages = group.get_column_page_reader(column)?;
-        let (
-            Some(Page::DictionaryPage { buf: dictionary, .. }),
-            Some(Page::DataPage { buf: data, encoding: Encoding::RLE_DICTIONARY, .. }),
-        ) = (pages.get_next_page()?, pages.get_next_page()?)
-        else {
-            return Err(foreign());
-        };
-        let descriptor = group.metadata().column(column).column_descr();
-        let mut entries = Vec::new();
-        let mut at = 0;
-        while at < dictionary.len() {
-            let entry = match descriptor.physical_type() {
-                Type::BYTE_ARRAY => length_prefixed(&dictionary, at)?,
-                _ if at + 8 <= dictionary.len() => at..at + 8,
-                _ => return Err(foreign()),
-            };
-            at = entry.end;
-            entries.push(entry);
+/// How many of the group's rows have names that `selection` takes, and the first of them.
+fn selected(file: &Arc<File>, group: &RowGroupMetaData, selection: &Selection) -> Result<(usize, usize)> {
+    let [object, counter, measurement] = NAMES.map(|place| Runs::open(file, group, LABELS[place]));
+    let mut names = [object?, counter?, measurement?];
+    let (rows, mut row) = (group.num_rows().try_into()?, 0);
+    let (mut count, mut first) = (0, rows);
+    while row < rows {
+        names.iter_mut().try_for_each(|runs| runs.reach(row))?;
+        let end = names.iter().fold(rows, |end, runs| end.min(runs.end));
+        if selection.takes(names.each_ref().map(Runs::cell)) {
+            (count, first) = (count + end - row, first.min(row));
         }
-        let (levels, present_end) =
-            if descriptor.max_def_level() > 0 { (length_prefixed(&data, 0)?, 0) } else { (0..0, usize::MAX) };
-        let bit_width = data.get(levels.end).filter(|&&bits| bits <= 32).ok_or_else(foreign)?;
-        let mut runs = Self {
-            dictionary,
-            entries,
-            index_width: usize::from(bit_width.div_ceil(8)),
-            indexes: data.slice(levels.end + 1..),
-            levels: data.slice(levels),
-            present_end,
-            cell: None,
-            end: 0,
-        };
-        runs.next()?;
-        Ok(runs)
+        row = end;
     }
-
-    #[inline]
-    fn next(&mut self) -> Result<()> {
-        if self.end >= self.present_end {
-            let (length, level) = take_run(&mut self.levels, 1).ok_or_else(foreign)?;
-            if level == 0 {
-                (self.cell, self.end) = (None, self.end + length);
-                return Ok(());
-            }
-            self.present_end = self.end + length;
-        }
-        let (length, index) = take_run(&mut self.indexes, self.index_width).ok_or_else(foreign)?;
-        self.cell = Some(self.entries.get(index).ok_or_else(foreign)?.clone());
-        self.end += length;
-        Ok(())
-    }
-
-    #[inline]
-    fn cell(&self) -> Option<&[u8]> {
-        self.cell.clone().map(|range| &self.dictionary[range])
-    }
-
-    fn distinct(&self) -> impl Iterator<Item = &[u8]> {
-        self.entries.iter().map(|range| &self.dictionary[range.clone()])
-    }
-
-    #[inline]
-    fn integer(&self) -> i64 {
-        self.cell().and_then(|cell| cell.try_into().ok()).map_or(0, i64::from_le_bytes)
-    }
+    Ok((count, first))
 }
 
-fn length_prefixed(bytes: &[u8], at: usize) -> Result<Range<usize>> {
-    let length = u32::from_le_bytes(*bytes[at..].first_chunk().ok_or_else(foreign)?) as usize;
-    Some(at + 4..at + 4 + length).filter(|range| range.end <= bytes.len()).ok_or_else(foreign)
-}
-
-fn open_file(path: &Path) -> Result<SerializedFileReader<File>> {
-    let file = SerializedFileReader::new(File::open(path)?)?;
-    let ours =
-        file.metadata().file_metadata().schema().get_fields() == parse_message_type(SCHEMA)?.get_fields();
-    if ours { Ok(file) } else { Err(foreign()) }
-}
-
-fn may_hold(group: &dyn RowGroupReader, selection: &Selection) -> Result<bool> {
-    let [object, counter, _, _, measurement, _] = LABELS;
-    let [object, counter, measurement] =
-        [object, counter, measurement].map(|column| Runs::open(group, column));
-    let (object, counter, measurement) = (object?, counter?, measurement?);
-    Ok(selection.takes_any(object.distinct().chain(measurement.distinct()), || counter.distinct()))
-}
-
-/// The rows of the row groups that may hold some of `selection`, at any time.
+/// The rows with names that `selection` takes, at any time.
 pub fn most_rows(path: &Path, selection: &Selection) -> Result<i64> {
-    let file = open_file(path)?;
-    (0..file.num_row_groups()).try_fold(0, |rows, place| {
-        let group = file.get_row_group(place)?;
-        Ok(rows + if may_hold(&*group, selection)? { group.metadata().num_rows() } else { 0 })
-    })
+    let Opened { file, metadata } = open_file(path)?;
+    let mut groups = metadata.row_groups().iter();
+    groups.try_fold(0, |rows, group| Ok(rows + selected(&file, group, selection)?.0 as i64))
+}
+
+fn column_reader<T: DataType>(
+    file: &Arc<File>,
+    group: &RowGroupMetaData,
+    column: usize,
+) -> Result<ColumnReaderImpl<T>> {
+    Ok(ColumnReaderImpl::new(
+        group.column(column).column_descr_ptr(),
+        Box::new(Pages::open(file, group, column)?),
+    ))
 }
 
 struct Group {
@@ -150,38 +82,65 @@ struct Group {
 }
 
 impl Group {
-    /// The next one that may hold a row of `selection`.
+    /// The next one with a row of `selection`, standing on that row.
     fn open_next(
-        file: &SerializedFileReader<File>,
+        opened: &Opened,
         places: &mut Range<usize>,
         selection: Option<&Selection>,
     ) -> Result<Option<Self>> {
-        for place in places {
-            let group = file.get_row_group(place)?;
-            if selection.map_or(Ok(true), |selection| may_hold(&*group, selection))? {
-                return Self::open(&*group).map(Some);
+        for group in places.map(|place| opened.metadata.row_group(place)) {
+            match selection.map(|selection| selected(&opened.file, group, selection)).transpose()? {
+                Some((0, _)) => {}
+                found => return Self::open(&opened.file, group, found.map_or(0, |(_, row)| row)).map(Some),
             }
         }
         Ok(None)
     }
 
-    fn open(group: &dyn RowGroupReader) -> Result<Self> {
+    fn open(file: &Arc<File>, group: &RowGroupMetaData, row: usize) -> Result<Self> {
         let runs = |columns: &[usize]| {
-            columns.iter().map(|&column| Runs::open(group, column)).collect::<Result<_>>()
+            columns.iter().map(|&column| Runs::open(file, group, column)).collect::<Result<_>>()
         };
         let mut opened = Self {
-            rows: group.metadata().num_rows().try_into()?,
+            rows: group.num_rows().try_into()?,
             row: 0,
             labels: runs(&LABELS)?,
             details: runs(&DETAILS)?,
-            time_reader: get_typed_column_reader(group.get_column_reader(TIME)?),
-            value_reader: get_typed_column_reader(group.get_column_reader(VALUE)?),
+            time_reader: column_reader(file, group, TIME)?,
+            value_reader: column_reader(file, group, VALUE)?,
             times: Vec::new(),
             values: Vec::new(),
             at: 0,
         };
-        opened.refill()?;
+        opened.skip_to(row)?;
         Ok(opened)
+    }
+
+    /// Pages of times and values that lie wholly before `row` are not even unpacked.
+    fn skip_to(&mut self, row: usize) -> Result<()> {
+        self.labels.iter_mut().chain(&mut self.details).try_for_each(|runs| runs.reach(row))?;
+        self.at += row - self.row;
+        self.row = row;
+        let Some(unread) = self.at.checked_sub(self.times.len()) else { return Ok(()) };
+        if self.time_reader.skip_records(unread)? != unread
+            || self.value_reader.skip_records(unread)? != unread
+        {
+            return Err(foreign());
+        }
+        self.refill()
+    }
+
+    /// The first row from here on with names that `selection` takes. Only the names move to it.
+    fn next_selected(&mut self, selection: &Selection) -> Result<Option<usize>> {
+        let mut row = self.row;
+        while !selection.takes(NAMES.map(|place| self.labels[place].cell())) {
+            row = NAMES.iter().fold(self.rows, |end, &place| end.min(self.labels[place].end));
+            if row == self.rows {
+                return Ok(None);
+            }
+            NAMES.iter().try_for_each(|&place| self.labels[place].reach(row))?;
+        }
+        Ok(Some(row))
     }
 
     fn refill(&mut self) -> Result<()> {
@@ -210,26 +169,33 @@ pub enum Step {
     End,
 }
 
-/// Stands on a row. It passes over row groups that hold nothing of its selection.
+/// Stands on a row. It passes over series whose names its selection does not take.
 pub struct Cursor<'s> {
-    file: SerializedFileReader<File>,
+    file: Opened,
     selection: Option<&'s Selection>,
     groups_left: Range<usize>,
     group: Group,
+    /// A bit for each of `LABELS` that may have changed since this was last cleared.
+    pub changed: u8,
 }
 
 impl<'s> Cursor<'s> {
     /// `None` if there is no row to stand on.
     pub fn open(path: &Path, selection: Option<&'s Selection>) -> Result<Option<Self>> {
         let file = open_file(path)?;
-        let mut groups_left = 0..file.num_row_groups();
+        let mut groups_left = 0..file.metadata.num_row_groups();
         let group = Group::open_next(&file, &mut groups_left, selection)?;
-        Ok(group.map(|group| Self { file, selection, groups_left, group }))
+        Ok(group.map(|group| Self { file, selection, groups_left, group, changed: ALL_LABELS }))
     }
 
     #[inline]
     pub fn labels(&self) -> Labels<'_> {
         std::array::from_fn(|place| self.group.labels[place].cell())
+    }
+
+    #[inline]
+    pub fn label(&self, place: usize) -> Option<&[u8]> {
+        self.group.labels[place].cell()
     }
 
     #[inline]
@@ -272,13 +238,27 @@ impl<'s> Cursor<'s> {
         if group.at == group.times.len() {
             group.refill()?;
         }
-        let mut step = Step::SameSeries;
-        for runs in group.labels.iter_mut().filter(|runs| runs.end == group.row) {
+        let mut changed = 0;
+        for (place, runs) in group.labels.iter_mut().enumerate().filter(|(_, runs)| runs.end == group.row) {
             runs.next()?;
-            step = Step::NextSeries;
+            changed |= 1 << place;
         }
         group.details.iter_mut().filter(|runs| runs.end == group.row).try_for_each(Runs::next)?;
-        Ok(step)
+        self.changed |= changed;
+        match self.selection {
+            Some(selection) if NAMES.iter().any(|place| changed & 1 << place != 0) => self.select(selection),
+            _ => Ok(if changed == 0 { Step::SameSeries } else { Step::NextSeries }),
+        }
+    }
+
+    #[cold]
+    fn select(&mut self, selection: &Selection) -> Result<Step> {
+        self.changed = ALL_LABELS;
+        match self.group.next_selected(selection)? {
+            Some(row) => self.group.skip_to(row).map(|()| Step::NextSeries),
+            // The names left behind are not taken, so they differ from those of the next group's first series.
+            None => self.open_next_group(),
+        }
     }
 
     /// Passes the rest of the current series.
@@ -296,6 +276,7 @@ impl<'s> Cursor<'s> {
         let Some(next) = Group::open_next(&self.file, &mut self.groups_left, self.selection)? else {
             return Ok(Step::End);
         };
+        self.changed = ALL_LABELS;
         let previous = std::mem::replace(&mut self.group, next);
         let same = previous.labels.iter().map(Runs::cell).eq(self.labels());
         Ok(if same { Step::SameSeries } else { Step::NextSeries })

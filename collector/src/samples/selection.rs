@@ -3,8 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::Labels;
-
 /// Rows with a host, in a period, of the counters named.
 pub struct Selection {
     pub period: Range<i64>,
@@ -13,28 +11,18 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub(super) fn takes(&self, [object, counter, host, _, measurement, _]: Labels) -> bool {
-        host.is_some() && self.takes_any(object.or(measurement).into_iter(), || counter.into_iter())
+    pub(super) fn takes(&self, [object, counter, measurement]: [Option<&[u8]>; 3]) -> bool {
+        let takes_counter = |wanted: &Option<HashSet<String>>| {
+            wanted.as_ref().is_none_or(|wanted| counter.is_some_and(|name| wanted.contains(&lower(name))))
+        };
+        let group = lower(object.or(measurement).unwrap_or_default());
+        endings(&group).filter_map(|name| self.counters.get(name)).any(takes_counter)
     }
 
     /// The places in `times`, which ascend, that lie in the period.
     pub(super) fn within(&self, times: &[i64]) -> Range<usize> {
         let place = |bound| times.partition_point(|&time| time < bound);
         place(self.period.start)..place(self.period.end)
-    }
-
-    /// Whether it takes one of `counters` in one of `groups`.
-    pub(super) fn takes_any<'a, C: Iterator<Item = &'a [u8]>>(
-        &self,
-        groups: impl Iterator<Item = &'a [u8]>,
-        counters: impl Fn() -> C,
-    ) -> bool {
-        let takes_one = |wanted: &Option<HashSet<String>>| {
-            wanted.as_ref().is_none_or(|wanted| counters().any(|counter| wanted.contains(&lower(counter))))
-        };
-        groups
-            .map(lower)
-            .any(|group| endings(&group).filter_map(|name| self.counters.get(name)).any(takes_one))
     }
 }
 

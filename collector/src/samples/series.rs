@@ -10,6 +10,7 @@ use arrow_array::builder::{
 };
 use arrow_array::{ArrayRef, RecordBatch};
 
+use super::label_column::LabelColumn;
 use super::merge::{MergeError, Sink, merge_into};
 use super::{Labels, Selection, Shared};
 
@@ -48,10 +49,9 @@ struct Row {
 }
 
 struct Columns {
-    /// Of the current series.
-    current: [Option<Vec<u8>>; 6],
-    labels: [StringViewBuilder; 6],
-    origin: StringViewBuilder,
+    /// Set to the current series.
+    labels: [LabelColumn; 6],
+    origin: LabelColumn,
     text: StringViewBuilder,
     time: LargeListBuilder<TimestampMicrosecondBuilder>,
     tie: LargeListBuilder<Int64Builder>,
@@ -64,10 +64,9 @@ impl Columns {
         if row.times.is_empty() {
             return;
         }
-        for (column, label) in self.labels.iter_mut().zip(&self.current) {
-            column.append_option(label.as_deref().map(String::from_utf8_lossy));
-        }
-        self.origin.append_value(String::from_utf8_lossy(&row.origin));
+        self.labels.iter_mut().for_each(LabelColumn::push);
+        self.origin.set(Some(&row.origin));
+        self.origin.push();
         self.text.append_option(row.text.as_deref().map(String::from_utf8_lossy));
         self.time.values().append_slice(&row.times);
         self.tie.values().append_slice(&row.ties);
@@ -90,12 +89,10 @@ struct SeriesTable {
 
 impl SeriesTable {
     fn new(content: Content) -> Self {
-        let texts = || StringViewBuilder::new().with_deduplicate_strings();
         let columns = Columns {
-            current: Default::default(),
-            labels: std::array::from_fn(|_| texts()),
-            origin: texts(),
-            text: texts(),
+            labels: Default::default(),
+            origin: LabelColumn::default(),
+            text: StringViewBuilder::new().with_deduplicate_strings(),
             time: LargeListBuilder::new(TimestampMicrosecondBuilder::new().with_timezone("UTC")),
             tie: LargeListBuilder::new(Int64Builder::new()),
             value: LargeListBuilder::new(Float64Builder::new()),
@@ -109,8 +106,8 @@ impl SeriesTable {
 
     fn finish(mut self) -> RecordBatch {
         self.end_series();
-        let Columns { labels, mut origin, mut text, mut time, mut tie, mut value, .. } = self.columns;
-        let labels = labels.map(|mut column| Arc::new(column.finish()) as ArrayRef);
+        let Columns { labels, origin, mut text, mut time, mut tie, mut value } = self.columns;
+        let labels = labels.map(|column| Arc::new(column.finish()) as ArrayRef);
         let rest: [(_, ArrayRef); 5] = [
             ("origin", Arc::new(origin.finish())),
             ("text", Arc::new(text.finish())),
@@ -126,10 +123,8 @@ impl SeriesTable {
 impl Sink for SeriesTable {
     fn start_series(&mut self, labels: Labels) -> io::Result<()> {
         self.end_series();
-        for (current, label) in self.columns.current.iter_mut().zip(labels) {
-            if current.as_deref() != label {
-                *current = label.map(<[u8]>::to_vec);
-            }
+        for (column, label) in self.columns.labels.iter_mut().zip(labels) {
+            column.set(label);
         }
         Ok(())
     }
@@ -152,8 +147,8 @@ impl Sink for SeriesTable {
                 row.ties.resize(row.times.len(), shared.tie);
             }
             Content::Texts { of } => {
-                let [_, counter, ..] = &self.columns.current;
-                let wanted = counter.as_ref().is_some_and(|counter| of.contains(counter));
+                let [_, counter, ..] = &self.columns.labels;
+                let wanted = counter.current().is_some_and(|counter| of.contains(counter));
                 let text = shared.text.filter(|_| wanted);
                 for (&time, value) in times.iter().zip(values) {
                     let number = value.filter(|_| wanted && text.is_none());

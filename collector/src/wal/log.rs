@@ -134,9 +134,11 @@ impl Log {
     /// Hands the open segment to the backlog. Nothing may be buffered.
     pub fn seal(&mut self) {
         assert!(self.unsynced.is_empty(), "buffered writes must be synced first");
-        let bytes = self.bytes();
-        let batch = self.decoder.take_batch();
-        let Some(OpenSegment { id, file, .. }) = self.segment.take() else { return };
+        let counted = self.bytes();
+        let batch = self.decoder.take_values();
+        let Some(OpenSegment { id, file, synced_bytes, .. }) = self.segment.take() else { return };
+        // The batch has its own copy of the names that earlier segments left.
+        let bytes = counted.max(synced_bytes + batch.memory_bytes());
         drop(file);
         if batch.is_empty() {
             // The next start removes what cannot be removed now.
