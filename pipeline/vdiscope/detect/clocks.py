@@ -7,12 +7,15 @@ import polars as pl
 from vdiscope.definitions.names import full_name
 from vdiscope.periods import DAY, MICROSECOND, MINUTE, Period, now, to_micros
 from vdiscope.store.declaration import Work
-from vdiscope.store.samples import LIVE, origin_of
+from vdiscope.store.memo import FileMemo
+from vdiscope.store.samples import LIVE, Samples, origin_of
+from vdiscope.store.table import TableFile
 
 _LATELY = 10 * MINUTE // MICROSECOND
 # Less cannot be told from an agent's own delay in sending.
 _SLOW = 3 * MINUTE // MICROSECOND
 _STEADY = MINUTE // MICROSECOND
+_late = FileMemo[pl.DataFrame]()
 
 
 def slow_clocks(work: Work) -> dict[str, timedelta]:
@@ -25,18 +28,17 @@ def slow_clocks(work: Work) -> dict[str, timedelta]:
         and file.highest["arrival"] >= since
         and file.highest["arrival"] - to_micros(file.lowest["time"]) > _SLOW
     ]
-    if not files:
+    first = min((max(file.lowest["arrival"], since) for file in files), default=0)
+    if all(file.highest["arrival"] - first < _STEADY for file in files):
         return {}
-    arrival, time, lag = pl.col("arrival"), pl.col("time").dt.epoch("us"), pl.col("lag")
+    arrival, lag = pl.col("arrival"), pl.col("lag")
     steady = arrival.filter((lag - lag.sort_by(arrival).last()).abs() <= _STEADY)
     lags = (
-        pl.scan_parquet(samples.fetch(files), glob=False)
-        .filter(arrival >= since, arrival - time > _SLOW)
-        # A broker's rows come late by the interval of its polls, and say nothing of a machine's clock.
-        .filter(~pl.col("measurement").cast(pl.String).str.contains("^(citrix|horizon)_"))
-        .group_by(pl.col("host").cast(pl.String), arrival)
-        .agg(lag=arrival.first() - time.max())
-        .drop_nulls("host")
+        pl.concat(_late.of(samples, files, lambda file: _late_deliveries(samples, file, since)))
+        .lazy()
+        .filter(arrival >= since)
+        .group_by("host", arrival)
+        .agg(lag.min())
         .group_by("host")
         .agg(lag.sort_by(arrival).last(), steady_for=steady.max() - steady.min())
         .filter(pl.col("steady_for") >= _STEADY)
@@ -47,3 +49,18 @@ def slow_clocks(work: Work) -> dict[str, timedelta]:
         return {}
     names = work.read("machine_names", Period(now() - max(behind.values()) - DAY, now()), ["name", "host"])
     return {host: behind[name] for name, host in names.iter_rows() if name in behind}
+
+
+def _late_deliveries(samples: Samples, file: TableFile, since: int) -> pl.DataFrame:
+    """host and arrival, with the least `lag` of its old samples."""
+    arrival, time = pl.col("arrival"), pl.col("time").dt.epoch("us")
+    return (
+        pl.scan_parquet(samples.fetch([file]), glob=False)
+        .filter(arrival >= since, arrival - time > _SLOW)
+        # A broker's rows come late by the interval of its polls, and say nothing of a machine's clock.
+        .filter(~pl.col("measurement").cast(pl.String).str.contains("^(citrix|horizon)_"))
+        .group_by(pl.col("host").cast(pl.String), arrival)
+        .agg(lag=arrival.first() - time.max())
+        .drop_nulls("host")
+        .collect()
+    )

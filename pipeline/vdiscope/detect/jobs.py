@@ -1,12 +1,14 @@
 """The tables of findings and incidents, and the job that makes each."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
 import polars as pl
 
 from vdiscope.definitions.site import Site
-from vdiscope.detect import culprits, silence, site_baselines, windows
+from vdiscope.detect import culprits, silence, site_baselines, suspects, windows
 from vdiscope.detect.findings import with_finding_start
 from vdiscope.detect.people import people_on_machines
 from vdiscope.detect.regrouping import regroup, start_of_lasting
@@ -26,6 +28,8 @@ _CULPRIT_NAMES = "culprit_host culprit_user_name culprit_process culprit_phase"
 _CULPRIT_SIZES = "culprit_share culprit_load culprit_usual"
 # Far enough back to see whether a finding on minutes or timings had begun, and ahead to the end of its first hour.
 _AROUND_A_START = 3 * HOUR
+# The newest minutes of the machines that are sending lie this close together.
+_NEWEST = 2 * MINUTE
 _VERSION = 2
 
 
@@ -210,11 +214,15 @@ def _apply_rules(table: str, work: Work) -> None:
     source, reach, found = SOURCES[table], work.job.inputs[table], []
     read = work.period.widened(reach.after, reach.before)
     if chosen and work.tables[table].files_in(read):
-        for machines in work.shares(table, read) if source.by_machine else [True]:
-            inputs = source.read(Request(chosen, work.tables, work.site, read, machines))
+        whole = Request(chosen, work.tables, work.site, read)
+        shares: Iterable[Request] = (replace(whole, machines=share) for share in work.shares(table, read))
+        if table in suspects.SEARCHED:
+            shares = suspects.narrowed(whole, table)
+        for request in shares if source.by_machine else [whole]:
+            inputs = source.read(request)
             found += [
                 finding_parts(rule, source.cadence, readings_for(rule, inputs))
-                for rule in chosen
+                for rule in request.rules
                 if inputs.height
             ]
     own = pl.col("rule_table") == table
@@ -248,14 +256,27 @@ def _people(work: Work) -> None:
     silent = silence.last_minutes(work.read("contacts"))
     parts, found = pl.concat([work.read("finding_parts", where=others & slows), silent], how="diagonal"), []
     if parts.height:
-        hosts = parts["host"].unique().implode()
-        vms = work.read(
-            "host_minutes", names=["time", "host", "parent_host"], where=pl.col("parent_host").is_in(hosts)
-        )
-        chosen = pl.col("host").is_in(hosts) | pl.col("host").is_in(vms["host"].unique().implode())
-        sessions = work.read("user_minutes", names=["time", "host", "user_name", "state"], where=chosen)
-        found.append(people_on_machines(parts, sessions, vms))
+        found.append(people_on_machines(parts, *_sessions_near(work, parts)))
     _replace(work, "finding_people", found, others)
+
+
+def _sessions_near(work: Work, parts: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The sessions and the VMs of the machines that have these parts.
+
+    Each machine's newest minute is a stop until its next comes. With no session after it, no earlier one matters.
+    """
+    host, names = pl.col("host"), ["time", "host", "user_name", "state"]
+    placed = pl.col("parent_host").is_in(parts["host"].unique().implode())
+    vms = work.read("host_minutes", names=["time", "host", "parent_host"], where=placed)
+    chosen = pl.concat([parts["host"], vms["host"]]).unique()
+    since = max(work.period.start, parts.select(pl.col("time").max()).item() - _NEWEST)
+    newest = work.read("user_minutes", Period(since, work.period.end), names, where=host.is_in(chosen.implode()))
+    ends = parts.join(newest.group_by("host").agg(last=pl.col("time").max()), on="host", how="left")
+    longer = ends.filter((pl.col("time") < since) | (pl.col("last") >= pl.col("last_seen_at")))
+    if (hosts := pl.concat([longer["host"], vms["host"], vms["parent_host"]]).unique()).is_empty():
+        return newest, vms
+    earlier = work.read("user_minutes", Period(work.period.start, since), names, where=host.is_in(hosts.implode()))
+    return pl.concat([earlier, newest]), vms
 
 
 def _culprits(work: Work) -> None:

@@ -99,9 +99,9 @@ def _context(request: Request, where: pl.Expr | bool = True) -> pl.DataFrame:
 def _host_minutes(request: Request) -> pl.DataFrame:
     wanted = request.names & request.tables["host_minutes"].columns.keys()
     hosts = _machines(request, {name: name for name in sorted(wanted)})
-    baselines = _baselines(hosts["host"].unique(), request.site)
-    used = sorted(request.names & {*baselines.columns} - {"host"})
-    return hosts.join(baselines.select("host", *used), on="host", how="left")
+    known = baselines(hosts["host"].unique(), request.site)
+    used = sorted(request.names & {*known.columns} - {"host"})
+    return hosts.join(known.select("host", *used), on="host", how="left")
 
 
 def _host_hours(request: Request) -> pl.DataFrame:
@@ -116,7 +116,8 @@ def _host_hours(request: Request) -> pl.DataFrame:
 
 
 def _instance_minutes(request: Request) -> pl.DataFrame:
-    return request.read("instance_minutes").join(_context(request), on=_CELL, how="left")
+    judged = pl.col("metric").is_in([rule.metric for rule in request.rules])
+    return request.read("instance_minutes", where=judged).join(_context(request), on=_CELL, how="left")
 
 
 def _past_a_level(request: Request, table: str, *subject: str) -> pl.DataFrame:
@@ -296,14 +297,14 @@ def check_rules(tables: TablesByName, site: Site) -> None:
                 check_expressions(rule, schema)
 
 
-def _baselines(hosts: pl.Series, site: Site) -> pl.DataFrame:
+def baselines(hosts: pl.Series, site: Site) -> pl.DataFrame:
     """`baseline_NAME` for each figure and condition of each host's baselines."""
     figures = sorted({name for baseline in site.baselines.values() for name in baseline.figures})
     rows = []
-    for host in hosts.to_list():
-        if baselines := site.baselines_of(host):
+    for host in hosts.to_list() if site.inventory.rows else []:
+        if own := site.baselines_of(host):
             rows.append(
-                dict(ChainMap({"host": host}, *({**each.figures, **each.conditions} for each in baselines)))
+                dict(ChainMap({"host": host}, *({**each.figures, **each.conditions} for each in own)))
             )
     schema = dict.fromkeys(["host", *CONDITIONS], pl.String) | dict.fromkeys(figures, pl.Float64)
     return pl.DataFrame(rows, schema=schema).select("host", pl.exclude("host").name.prefix("baseline_"))

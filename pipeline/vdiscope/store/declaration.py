@@ -38,6 +38,10 @@ def columns(**names_by_type: str | Iterable[str]) -> dict[str, ColumnType]:
     }
 
 
+def share_count(rows: float) -> int:
+    return max(int(rows / _ROWS_IN_A_SHARE), 1)
+
+
 @dataclass(frozen=True)
 class Reach:
     """A changed input row can change the job's rows so far before and after its own time."""
@@ -133,5 +137,5 @@ class Work:
 
     def shares(self, table: str, period: Period | None = None) -> list[pl.Expr | bool]:
         """An hour cannot be cut in time, so that of a large estate is done for some machines at a time."""
-        count = int(estimated_rows(self.tables[table], period or self.period) / _ROWS_IN_A_SHARE)
+        count = share_count(estimated_rows(self.tables[table], period or self.period))
         return [pl.col("host").hash() % count == share for share in range(count)] if count > 1 else [True]

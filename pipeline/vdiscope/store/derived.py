@@ -63,7 +63,7 @@ def during(period: Period) -> pl.Expr:
 def read(
     table: Table, period: Period, columns: Sequence[str] | None = None, *, where: pl.Expr | bool = True
 ) -> pl.DataFrame:
-    rows = _scan(table, table.files_in(period)).filter(during(period), where)
+    rows = scan(table, table.files_in(period)).filter(during(period), where)
     return rows.select(columns or pl.all()).collect()
 
 
@@ -73,7 +73,7 @@ def replace(table: Table, period: Period, rows: pl.DataFrame, *, only: pl.Expr |
         return
     replaced = during(period) if only is None else during(period) & only
     new = conformed(rows, table.columns).filter(during(period))
-    old = _scan(table, table.files_in(period)).filter(replaced).collect()
+    old = scan(table, table.files_in(period)).filter(replaced).collect()
     if not (days := _days_that_differ(old, new)):
         return
     touched = [
@@ -82,7 +82,7 @@ def replace(table: Table, period: Period, rows: pl.DataFrame, *, only: pl.Expr |
         if floor(day[0].period.start, DAY) in days
         for file in _in_and_beside(day, period)
     ]
-    stored = _scan(table, touched)
+    stored = scan(table, touched)
     # Set apart, they are not written again by the next change, however long the day grows.
     pieces = list(_pieces_outside(stored, period)) if _rows(touched) >= _FEW_ROWS else []
     kept = stored.filter(~replaced, *(~during(piece) for piece in pieces)).collect()
@@ -107,7 +107,7 @@ def merge_settled(table: Table, now: datetime) -> None:
         settled = [file for file in day if file.period.end + HOUR < now]
         for run in _runs(settled, _ROWS_IN_A_DAY_FILE if finished else _ROWS_IN_A_PIECE):
             if len(run) > 1:
-                table.commit(_write(table, [_scan(table, run)]), run, data_change=False)
+                table.commit(_write(table, [scan(table, run)]), run, data_change=False)
 
 
 def _in_and_beside(day: Sequence[TableFile], period: Period) -> list[TableFile]:
@@ -134,7 +134,7 @@ def _runs(files: Sequence[TableFile], most_rows: int) -> list[list[TableFile]]:
     return runs
 
 
-def _scan(table: Table, files: Sequence[TableFile]) -> pl.LazyFrame:
+def scan(table: Table, files: Sequence[TableFile]) -> pl.LazyFrame:
     schema = schema_of(table.columns)
     if not files:
         return pl.LazyFrame(schema=schema)
