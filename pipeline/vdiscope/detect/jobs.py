@@ -270,12 +270,16 @@ def _sessions_near(work: Work, parts: pl.DataFrame) -> tuple[pl.DataFrame, pl.Da
     vms = work.read("host_minutes", names=["time", "host", "parent_host"], where=placed)
     chosen = pl.concat([parts["host"], vms["host"]]).unique()
     since = max(work.period.start, parts.select(pl.col("time").max()).item() - _NEWEST)
-    newest = work.read("user_minutes", Period(since, work.period.end), names, where=host.is_in(chosen.implode()))
+    newest = work.read(
+        "user_minutes", Period(since, work.period.end), names, where=host.is_in(chosen.implode())
+    )
     ends = parts.join(newest.group_by("host").agg(last=pl.col("time").max()), on="host", how="left")
     longer = ends.filter((pl.col("time") < since) | (pl.col("last") >= pl.col("last_seen_at")))
     if (hosts := pl.concat([longer["host"], vms["host"], vms["parent_host"]]).unique()).is_empty():
         return newest, vms
-    earlier = work.read("user_minutes", Period(work.period.start, since), names, where=host.is_in(hosts.implode()))
+    earlier = work.read(
+        "user_minutes", Period(work.period.start, since), names, where=host.is_in(hosts.implode())
+    )
     return pl.concat([earlier, newest]), vms
 
 

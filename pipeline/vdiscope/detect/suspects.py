@@ -74,7 +74,11 @@ def _scales(hosts: pl.DataFrame, rules: Sequence[Rule], site: Site) -> pl.DataFr
 
 
 def _is_past(rule: Rule, table: Table, scales: pl.DataFrame) -> pl.Expr:
-    level = pl.when(pl.col("metric") == rule.metric).then("value") if "metric" in table.columns else pl.col(rule.metric)
+    level = (
+        pl.when(pl.col("metric") == rule.metric).then("value")
+        if "metric" in table.columns
+        else pl.col(rule.metric)
+    )
     if rule.scale:
         if _scale(rule) not in scales.columns:
             return level.is_not_null()

@@ -31,18 +31,23 @@ def read_lines(
         for (column, run), name in zip(fields.items(), names, strict=True)
         if name in runs["counter"]
     }
-    lines = (
-        runs.lazy()
-        # Fields that always came together are put together once, and not for each line.
-        .group_by("series", "time", "tie")
-        .agg(**{column: run.max() for column, run in sent.items()})
-        .explode("time", "tie")
-        .group_by("series", "time", "tie")
-        .max()
-        .group_by("series", *sent)
-        .agg("time", "tie")
-        .collect()
+    # Fields that always came together are put together once, and not for each line.
+    together = runs.group_by("series", "time", "tie").agg(
+        **{column: run.max() for column, run in sent.items()}
     )
+    changes = together["series"].is_duplicated()
+    lines = together.filter(~changes).select("series", *sent, "time", "tie")
+    if changes.any():
+        changing = (
+            together.filter(changes)
+            .lazy()
+            .explode("time", "tie")
+            .group_by("series", "time", "tie")
+            .max()
+            .group_by("series", *sent)
+            .agg("time", "tie")
+        )
+        lines = pl.concat([lines, changing.collect()])
     labels = runs.select("host", "tags")[lines["series"]]
     texts = [
         pl.coalesce(runs["text"].gather(lines[column]) if column in sent else None, tag(name)).alias(name)

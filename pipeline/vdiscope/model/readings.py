@@ -5,40 +5,62 @@ a minute is not counted for all of it, and a latency is weighted by the I/O of i
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from vdiscope.definitions.catalog import Metric, Source
-from vdiscope.model.expressions import finite, number, reduced
-from vdiscope.model.limits import SUSPECT
+from vdiscope.model.expressions import number
+from vdiscope.model.runs import Flags, Integers, Numbers, Runs, flat, order_by, rows_of
+from vdiscope.store.derived import TIME
 
-_VALUE, _WEIGHT = pl.col("value"), pl.col("weight")
-_SAMPLE = ("machine", "feed", "time", "tie")
-# NaN stands for "measured, but there was nothing to weigh", which must not fall through to a lesser source.
-_WEIGHTED = (_VALUE * _WEIGHT).sum() / _WEIGHT.filter(_VALUE.is_not_null()).sum()
-
-
-# A machine and minute as one number that ascends as they do. It groups and joins several times faster than the two.
-CELL = pl.col("machine").to_physical().cast(pl.Int64) * 2**32 + pl.col("time").to_physical() // 60_000_000
-_TIMES = {"first": pl.col("time").min(), "last": pl.col("time").max()}
+MINUTE_MICROS = 60_000_000
+_INSTANCE = ("machine", "feed", "object", "instance")
+_FEEDS = 8
 
 
-class _Shape(NamedTuple):
-    """How many of each the series have, so that steps which would change nothing are left out."""
+@dataclass(frozen=True)
+class Values:
+    """Samples in order of `row`, time and tie. A column that would say nothing is None, and NaN is NULL."""
 
-    machines: int
-    instances: int
-    parts: int
-    pieces: int
-    feeds: int
-    glitches: bool
+    # `row` is a position in this.
+    labels: pl.DataFrame
+    row: Integers
+    time: Integers
+    tie: Integers | None
+    value: Numbers
+    weight: Numbers | None
+    # A counter had a reading that cannot be true.
+    glitch: Flags | None
 
+    def __getitem__(self, chosen: Integers | Flags) -> "Values":
+        if chosen.dtype == bool and chosen.all():
+            return self
+        arrays = {name: each[chosen] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **arrays)
 
-_KEYS = ("machine", "machine object instance", "machine part", "machine part instance", "feed")
-_SHAPE = [*(pl.struct(key.split()).n_unique().alias(key) for key in _KEYS), SUSPECT.any()]
+    def codes(self, label: str) -> Integers:
+        """A number for the label of each row of `labels`, and 0 for NULL."""
+        column = self.labels[label]
+        column = column.cast(pl.Categorical) if column.dtype == pl.String else column
+        return (column.to_physical().cast(pl.Int64) + 1).fill_null(0).to_numpy()
+
+    def regrouped(self, row: Integers) -> "Values":
+        return replace(self, row=row)[order_by(row, self.time, self.tie)]
+
+    def merged(self, *, by_part: bool) -> "Values":
+        """With one `row` for all instances of a machine and feed, or of each of its parts."""
+        key = self.codes("machine") * _FEEDS + self.labels["feed"].to_numpy()
+        key = key << 32 | self.codes("part") if by_part else key
+        _, firsts, group = np.unique(key, return_index=True, return_inverse=True)
+        return self if len(firsts) == len(key) else self.regrouped(firsts[group][self.row])
+
+    def moments(self) -> Runs:
+        return Runs(self.row, self.time, self.tie)
+
+    def minutes(self) -> Runs:
+        return Runs(self.row, self.time // MINUTE_MICROS)
 
 
 @dataclass(frozen=True)
@@ -49,97 +71,166 @@ class Reading:
     source: Source
     series: pl.DataFrame
 
-    def samples(self, *labels: str) -> pl.LazyFrame:
-        """`value` and `weight` for each instance and sample, in the metric's unit."""
-        return self._converted(labels).filter(_VALUE.is_not_null())
+    def samples(self, *labels: str) -> Values:
+        """Each instance's samples that have a value, in the metric's unit."""
+        samples = self._converted(labels)
+        return samples[~np.isnan(samples.value)]
 
     def by_machine(self) -> pl.LazyFrame:
         """cell, machine, time, feed, value, and the `first` and `last` sample. An idle minute has no value."""
-        samples = self._one_layer(total_first=True)
-        if self.source.across in ("sum", "mean") and self._shape.glitches:
+        across, instances = self.source.across, self._one_layer(total_first=True)
+        samples = instances.merged(by_part=False)
+        if across in ("sum", "mean") and samples.glitch is not None:
             # The other instances alone would give a plausible figure that is wrong.
-            samples = samples.filter(~pl.col("glitch").any().over(_SAMPLE))
-        if self.source.weight:
-            return self._by_minute(samples, [], value=_WEIGHTED, **_TIMES)
-        if self.source.across == "count":
-            samples = samples.group_by(_SAMPLE).agg(value=pl.len().cast(pl.Float64))
-        elif self._shape.instances > self._shape.machines:
-            samples = samples.group_by(_SAMPLE).agg(value=reduced(_VALUE, self.source.across))
-        return self._by_minute(samples, [], value=reduced(_VALUE, self.metric.over_time), **_TIMES)
+            moments = samples.moments()
+            samples = samples[~moments.each_row(moments.any(samples.glitch))]
+        if samples.weight is not None:
+            minutes = samples.minutes()
+            # NaN stands for "measured, but there was nothing to weigh", which must not fall through to a lesser source.
+            return _frame(
+                samples, minutes, [], value=pl.Series(_weighted(samples.value, samples.weight, minutes))
+            )
+        if across == "count" or instances.labels.height > 1:
+            moments = samples.moments()
+            value = (
+                moments.sizes.astype(float) if across == "count" else moments.reduced(samples.value, across)
+            )
+            if len(value) < len(samples.value):
+                samples = samples[moments.starts]
+            samples = replace(samples, value=value)
+        minutes = samples.minutes()
+        return _frame(
+            samples, minutes, [], value=_numbers(minutes.reduced(samples.value, self.metric.over_time))
+        )
 
     def by_instance(self) -> pl.LazyFrame:
         """cell, machine, time, feed, part, value, weight, first, last."""
-        value = finite(_WEIGHTED) if self.source.weight else reduced(_VALUE, self.metric.over_time)
-        samples = self._one_layer(total_first=False).filter(~pl.col("glitch"))
-        return self._by_minute(samples, ["part"], value=value, weight=_WEIGHT.mean(), **_TIMES)
-
-    @cached_property
-    def _shape(self) -> _Shape:
-        return _Shape(*self.series.select(_SHAPE).row(0))
-
-    def _converted(self, labels: Sequence[str]) -> pl.LazyFrame:
-        kept, counters = ["machine", "feed", *labels], {_column(name): name for name in self.source.inputs}
-        # The catalog's own names for counters are applied last, so that they cannot clash with ours.
-        renamed = {name: f"_{name}" for name in (*kept, "time", "tie", "glitch")}
-        sound = ~pl.col("_glitch")
-        samples = (
-            self._counters_side_by_side(kept)
-            .with_columns(glitch=pl.any_horizontal(pl.col(list(counters)).is_nan()))
-            .select(pl.col(name).alias(other) for name, other in (renamed | counters).items())
-            .select(
-                *(pl.col(hidden).alias(name) for name, hidden in renamed.items()),
-                value=pl.when(sound).then(number(self.source.value)),
-                weight=pl.when(sound).then(number(self.source.weight or "NULL")),
+        samples = self._one_layer(total_first=False).merged(by_part=True)
+        if samples.glitch is not None:
+            samples = samples[~samples.glitch]
+        minutes = samples.minutes()
+        if samples.weight is None:
+            value = minutes.reduced(samples.value, self.metric.over_time)
+            weight = np.full(len(value), np.nan)
+        else:
+            value, weight = (
+                _weighted(samples.value, samples.weight, minutes),
+                minutes.reduced(samples.weight, "mean"),
             )
-        )
-        if self.source.weight:
-            return samples.filter(_VALUE.is_not_null() | (_WEIGHT == 0) | pl.col("glitch"))
-        return samples
+            value[np.isinf(value)] = np.nan
+        return _frame(samples, minutes, ["part"], value=_numbers(value), weight=_numbers(weight))
 
-    def _counters_side_by_side(self, kept: list[str]) -> pl.LazyFrame:
-        """A row for each instance and sample that has all the source's counters."""
-        key = pl.struct("machine", "feed", "object", "instance").rank("dense")
-        series = self.series.select(*kept, "variable", "time", "tie", "value", key=key).sort("key")
-        counters = {_column(name): pl.col("variable") == name for name in self.source.inputs}
-        first, *others = frames = [series.filter(chosen) for chosen in counters.values()]
-        moments = ["key", "time", "tie"]
-        if first["key"].is_unique().all() and all(each[moments].equals(first[moments]) for each in others):
-            values = [each["value"].alias(column) for column, each in zip(counters, frames, strict=True)]
-            return first.select(*kept, "time", "tie", *values).lazy().explode("time", "tie", *counters)
+    def _converted(self, labels: Sequence[str]) -> Values:
+        instances, row, time, tie, counters = self._counters_side_by_side([*_INSTANCE, *labels])
+        glitch = np.logical_or.reduce([np.isnan(each) for each in counters.values()])
+
+        def evaluated(sql: str) -> Numbers:
+            if sql in counters and np.isfinite(counters[sql]).all():
+                values = counters[sql]
+            else:
+                values = (
+                    pl.DataFrame(counters).with_columns(number(sql).alias(" ")).get_column(" ").to_numpy()
+                )
+            return np.where(glitch, np.nan, values) if glitch.any() else values
+
+        weight = evaluated(self.source.weight) if self.source.weight else None
+        value = evaluated(self.source.value)
+        samples = Values(
+            instances, row, time, tie if tie.any() else None, value, weight, glitch if glitch.any() else None
+        )
+        return samples if weight is None else samples[~np.isnan(value) | (weight == 0) | glitch]
+
+    def _counters_side_by_side(
+        self, kept: list[str]
+    ) -> tuple[pl.DataFrame, Integers, Integers, Integers, dict[str, Numbers]]:
+        """The instances, and the row, time, tie and counters of each sample that has all the source's counters."""
+        series = self.series.select(
+            *kept, "variable", "time", "tie", "value", key=pl.struct(_INSTANCE).rank("dense")
+        )
+        names = list(self.source.inputs)
+        frames = [series.filter(pl.col("variable") == name) for name in names] if names[1:] else [series]
+        first, *others = frames = [each if each["key"].is_sorted() else each.sort("key") for each in frames]
+        time, tie = flat(first["time"]), flat(first["tie"])
+
+        def is_alike(other: pl.DataFrame) -> bool:
+            return (
+                other["key"].equals(first["key"])
+                and other["time"].list.len().equals(first["time"].list.len())
+                and np.array_equal(flat(other["time"]), time)
+                and np.array_equal(flat(other["tie"]), tie)
+            )
+
+        if np.diff(first["key"].to_numpy()).all() and all(map(is_alike, others)):
+            counters = {name: flat(each["value"]) for name, each in zip(names, frames, strict=True)}
+            return first.select(kept), rows_of(first["time"]), time, tie, counters
         # This also folds a value that came twice under other tags: from two pollers, or in a vMotion.
-        return (
+        columns = {f"counter {name}": pl.when(pl.col("variable") == name).then("value") for name in names}
+        folded = (
             series.lazy()
+            .select("key", "variable", "time", "tie", "value")
             .explode("time", "tie", "value")
-            .with_columns(**{column: pl.when(chosen).then(_VALUE) for column, chosen in counters.items()})
-            .group_by(moments)
-            .agg(pl.col(kept).first(), pl.col(list(counters)).nan_max())
-            .drop_nulls(list(counters))
+            .with_columns(**columns)
+            .group_by("key", "time", "tie")
+            .agg(pl.col(list(columns)).nan_max())
+            .drop_nulls(list(columns))
+            .sort("key", "time", "tie")
+            .select(pl.col("key").cast(pl.Int64) - 1, pl.col("time").to_physical(), "tie", *columns)
+            .collect()
         )
+        row, time, tie, *values = (column.to_numpy() for column in folded)
+        instances = series.select(*kept, "key").unique("key", keep="first").sort("key").drop("key")
+        return instances, row, time, tie, dict(zip(names, values, strict=True))
 
-    def _one_layer(self, *, total_first: bool) -> pl.LazyFrame:
+    def _one_layer(self, *, total_first: bool) -> Values:
         """Each minute's total or its parts, never both, since two logs may each hold one of them."""
         samples = self._converted(["part"])
-        if self._shape.pieces > self._shape.parts:
+        labels, part = samples.labels, samples.codes("part")
+        parts = len(np.unique(samples.codes("machine") << 32 | part))
+        if parts < labels.height and parts < self.series.n_unique(["machine", "part", "instance"]):
             # Several instances make up one part, as processes share a GPU engine.
-            samples = samples.group_by(*_SAMPLE, "part").agg(
-                reduced(_VALUE, "sum"), reduced(_WEIGHT, "sum"), pl.col("glitch").any()
+            pieces = samples.merged(by_part=True)
+            moments = pieces.moments()
+            samples = replace(
+                pieces[moments.starts],
+                value=moments.reduced(pieces.value, "sum"),
+                weight=None if pieces.weight is None else moments.reduced(pieces.weight, "sum"),
+                glitch=None if pieces.glitch is None else moments.any(pieces.glitch),
             )
-        if 0 < self.series["part"].null_count() < self.series.height:
-            preferred = pl.col("part").is_null() == total_first
-            first = samples.filter(preferred)
-            others = samples.filter(~preferred).join(first, on=[CELL, "feed"], how="anti")
-            samples = pl.concat([first, others])
+        if part.any() and not part.all():
+            preferred = ((part == 0) == total_first)[samples.row]
+            machine = samples.codes("machine") * _FEEDS + labels["feed"].to_numpy()
+            cells = (machine[samples.row] << 32) + samples.time // MINUTE_MICROS
+            minutes = Runs(samples.row, cells)
+            cells, preferred = cells[minutes.starts], preferred[minutes.starts]
+            samples = samples[minutes.each_row(preferred | ~np.isin(cells, cells[preferred]))]
         return samples
 
-    def _by_minute(self, samples: pl.LazyFrame, keys: list[str], **values: pl.Expr) -> pl.LazyFrame:
-        cells = samples.with_columns(cell=CELL)
-        if self._shape.feeds == 1:
-            minutes = cells.group_by("cell", *keys).agg(pl.col("machine", "feed").first(), **values)
-        else:
-            minutes = cells.group_by("cell", "feed", *keys).agg(pl.col("machine").first(), **values)
-            minutes = minutes.filter(pl.col("feed") == pl.col("feed").min().over("cell"))
-        return minutes.with_columns(time=pl.col("first").dt.truncate("1m"))
+
+def _weighted(value: Numbers, weight: Numbers, minutes: Runs) -> Numbers:
+    with np.errstate(all="ignore"):
+        return minutes.total(value * weight) / minutes.total(np.where(np.isnan(value), 0, weight))
 
 
-def _column(variable: str) -> str:
-    return f"counter {variable}"
+def _numbers(values: Numbers) -> pl.Series:
+    return pl.Series(values, nan_to_null=True)
+
+
+def _frame(samples: Values, minutes: Runs, labels: list[str], **values: pl.Series) -> pl.LazyFrame:
+    """A row for each of `minutes`. One machine and minute takes its lowest feed.
+
+    `cell` is the machine and minute as one number that ascends as they do. It joins several times faster.
+    """
+    row, first = samples.row[minutes.starts], samples.time[minutes.starts]
+    minute = first // MINUTE_MICROS
+    times = {"first": first, "last": samples.time[minutes.lasts], "time": minute * MINUTE_MICROS}
+    rows = pl.DataFrame(
+        {
+            "cell": ((samples.codes("machine") - 1)[row] << 32) + minute,
+            **{name: samples.labels[name].gather(row) for name in ("machine", "feed", *labels)},
+            **values,
+            **{name: pl.Series(micros).cast(TIME) for name, micros in times.items()},
+        }
+    ).lazy()
+    if samples.labels["feed"].n_unique() > 1:
+        return rows.filter(pl.col("feed") == pl.col("feed").min().over("cell"))
+    return rows

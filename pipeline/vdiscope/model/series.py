@@ -71,7 +71,9 @@ class SeriesIndex:
         )
         tagged = pl.col("tagged").struct.field
         is_vm = measurement.str.starts_with("vsphere_vm_")
-        series = series.join(tags, on="tags", how="left").with_columns(
+        series = series.hstack(
+            series.select("tags").join(tags, on="tags", how="left", maintain_order="left").drop("tags")
+        ).with_columns(
             host=with_domain(
                 pl.col("host"), pl.when(~measurement.str.starts_with("vsphere_")).then(tagged("dns_domain"))
             ),
@@ -91,11 +93,18 @@ class SeriesIndex:
 
     @cached_property
     def _by_name(self) -> dict[tuple[str, ...], pl.DataFrame]:
-        keyed = self.series.with_columns(
+        keyed = self.series.select(
             group_key=pl.coalesce("object", "measurement").str.to_lowercase(),
             counter_key=pl.col("counter").str.to_lowercase(),
         )
-        return keyed.partition_by("group_key", "counter_key", as_dict=True, include_key=False)
+        # The series of an object's counter lie together, so a slice holds them without a copy of their samples.
+        places = keyed.with_row_index().group_by("group_key", "counter_key").agg("index")
+        return {
+            (group, counter): self.series[rows[0] : rows[-1] + 1]
+            if rows[-1] - rows[0] < len(rows)
+            else self.series[rows]
+            for group, counter, rows in zip(*places, strict=True)
+        }
 
     def candidates(self, source: Source) -> pl.DataFrame | None:
         """The series with the names of `source`, or None if one of its counters is absent.

@@ -6,14 +6,17 @@ day's evidence is a few rows for each machine.
 
 from collections.abc import Collection, Iterable, Iterator
 
+import numpy as np
 import polars as pl
 
 from vdiscope.definitions.names import full_name, short_name
 from vdiscope.model.expressions import HOUR_OF, each_name
 from vdiscope.model.limits import screened
-from vdiscope.model.readings import Reading
+from vdiscope.model.readings import MINUTE_MICROS, Reading
+from vdiscope.model.runs import Runs, flat, rows_of
 from vdiscope.model.sources import Readings
 from vdiscope.periods import HOUR, MINUTE, Period
+from vdiscope.store.derived import TIME
 
 LABELS = ("host", "vm_id", "guest", "parent", "agent", "cluster")
 # The `trait` of a row is NULL if it says only that the machine was seen.
@@ -33,23 +36,42 @@ def sightings(
 ) -> pl.DataFrame:
     """`others` are series that make no figure, and `events` has the `Computer` that logged each."""
     series = [each.series.drop("host").rename({"machine": "host"}) for each in readings.values()]
-    seen = [frame.lazy().select(*LABELS, "time", trait=_text(None)) for frame in (*series, others)]
+    seen = [_by_hour(others.select(*LABELS, "time"))]
     for reading, frame in zip(readings.values(), series, strict=True):
-        own = frame.lazy().filter(pl.col("parent").is_null())
+        seen.append(hours := _by_hour(frame.select(*LABELS, "origin", "time")))
+        own = hours.filter(pl.col("parent").is_null())
         if role := reading.source.role:
-            seen.append(own.select("host", "time", trait=_text(f"{role} counters")))
+            seen.append(own.select("host", "time", "minutes", trait=_text(f"{role} counters")))
         if stated:
-            seen.append(
-                own.filter(pl.col("origin").is_in(stated)).select("host", "time", trait=_text(STATED_USERS))
-            )
-    by_list = pl.concat([*seen, *_from_events(events)], how="diagonal").unique().explode("time")
-    hypervisors = by_list.select("time", host="parent").drop_nulls()
-    by_list = by_list.with_columns(broker_pool=_text(None))
-    found = pl.concat([by_list, hypervisors, *_from_values(readings), *brokered], how="diagonal")
+            own = own.filter(pl.col("origin").is_in(stated))
+            seen.append(own.select("host", "time", "minutes", trait=_text(STATED_USERS)))
     bit = pl.lit(2, pl.Int64).pow(pl.col("time").dt.minute().cast(pl.UInt32))
+    logged = pl.concat(_from_events(events), how="diagonal").explode("time")
+    singles = [logged.with_columns(broker_pool=_text(None)), *_from_values(readings), *brokered]
+    seen.append(pl.concat(singles, how="diagonal").with_columns(HOUR_OF, minutes=bit))
+    found = _united(pl.concat(seen, how="diagonal")).collect().lazy()
+    hypervisors = found.select("time", "minutes", host="parent").drop_nulls("host")
+    return _united(pl.concat([found, hypervisors], how="diagonal")).collect()
+
+
+def _by_hour(series: pl.DataFrame) -> pl.LazyFrame:
+    """A row for each series and hour, with its `minutes`."""
+    row, minute = rows_of(series["time"]), flat(series["time"]) // MINUTE_MICROS
+    starts = Runs(row, minute).starts
+    row, (hour, minute) = row[starts], np.divmod(minute[starts], 60)
+    starts = Runs(row, hour).starts
     return (
-        found.with_columns(HOUR_OF, minutes=bit).group_by(KEY).agg(pl.col("minutes").bitwise_or()).collect()
+        series.drop("time")[row[starts]]
+        .lazy()
+        .with_columns(
+            time=pl.Series(hour[starts] * 60 * MINUTE_MICROS).cast(TIME),
+            minutes=pl.Series(np.bitwise_or.reduceat(1 << minute, starts)),
+        )
     )
+
+
+def _united(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows.group_by(KEY).agg(pl.col("minutes").bitwise_or())
 
 
 def merged(stored: pl.DataFrame, new: pl.DataFrame, period: Period) -> pl.DataFrame:

@@ -4,21 +4,24 @@ Windows reuses session ids and station names. So a sample is someone's only if t
 and just after it agree, or if the only list near it is close. A sample in doubt counts for nobody.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
 from vdiscope.definitions.names import ACCOUNT_DOMAIN
-from vdiscope.model.expressions import MINUTE_OF, reduced
 from vdiscope.model.lines import as_number, as_text
-from vdiscope.model.readings import Reading
+from vdiscope.model.readings import MINUTE_MICROS, Reading
+from vdiscope.model.runs import Integers, Numbers, Runs, flat, order_by, places_of, rows_of
 from vdiscope.model.sources import Matched
 from vdiscope.periods import MICROSECOND
 from vdiscope.store.derived import TIME
 
 SESSION_FIELDS = ("session_id", "station", "user", "state", "logon_time")
 LISTS_REACH = timedelta(seconds=75)
+_REACH_MICROS = LISTS_REACH // MICROSECOND
 _ONE_LIST_REACH = timedelta(seconds=30)
 _OWNER = ["host", "session_id", "user_name", "logon_time"]
 # Perfmon turns the # of RDP-Tcp#3 into a space.
@@ -42,34 +45,33 @@ def user_minutes(lines: pl.DataFrame, matched: Matched) -> pl.DataFrame:
         .drop_nulls(["user_name", "session_id"])
         .with_columns(owner=pl.struct(_OWNER).rank("dense"))
         .sort("owner", "state")
-        .with_row_index("row")
     )
-    last_rows = (
-        listed.lazy()
-        .select("row", "owner", "time")
-        .explode("time")
-        .group_by("row", MINUTE_OF)
-        .agg(pl.col("owner").first(), last=pl.col("time").max())
-        .sort("last", "row")
-        .unique(["owner", "time"], keep="last")
-        .collect()
+    row, time = rows_of(listed["time"]), flat(listed["time"])
+    owner = listed["owner"].cast(pl.Int64).to_numpy()[row]
+    order = order_by(owner, time)
+    cells = _cells(owner[order], time[order])
+    lasts = Runs(cells).lasts
+    cells, lasts = cells[lasts], order[lasts]
+    minutes = listed.select(*_OWNER, "state")[row[lasts]].with_columns(
+        time=pl.Series(time[lasts] // MINUTE_MICROS * MINUTE_MICROS).cast(TIME)
     )
-    minutes = listed.select("owner", *_OWNER, "state")[last_rows["row"]].with_columns(last_rows["time"])
     if minutes.is_empty() or not matched.readings:
         return minutes
     keyed = {key: _keyed(reading) for key, reading in matched.readings.items()}
     ownerships = _ownerships(listed, pl.concat(reading.series["session_key"] for reading in keyed.values()))
-    for name in dict.fromkeys(name for name, _ in matched.readings):
-        sources = [
-            _owned(reading, ownerships).with_columns(position=position)
-            for (metric, position), reading in keyed.items()
-            if metric == name
-        ]
-        first = pl.concat(sources).sort("position", "feed").unique(["owner", "time"], keep="first")
-        minutes = minutes.join(
-            first.select("owner", "time", pl.col("value").alias(name)), on=["owner", "time"], how="left"
-        )
-    return minutes
+    figures = {name: np.full(len(cells), np.nan) for name, _ in keyed}
+    # The first source and its lowest feed come last, and so they stay.
+    for (name, _), reading in sorted(keyed.items(), key=lambda item: -item[0][1]):
+        for owned, values in _owned(reading, ownerships):
+            places = np.searchsorted(cells, owned).clip(max=len(cells) - 1)
+            is_listed = cells[places] == owned
+            figures[name][places[is_listed]] = values[is_listed]
+    return minutes.hstack([pl.Series(name, values, nan_to_null=True) for name, values in figures.items()])
+
+
+def _cells(owner: Integers, time: Integers) -> Integers:
+    """An owner and minute as one number that ascends as they do."""
+    return (owner << 32) + time // MINUTE_MICROS
 
 
 def unlisted(minutes: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
@@ -97,23 +99,32 @@ def _keyed(reading: Reading) -> Reading:
 
 def _stretches(listed: pl.DataFrame, session_keys: pl.Series) -> pl.DataFrame:
     """Each run of listings that give a session key one owner, with no gap beyond their reach, by key and time."""
+    keys = pl.concat(listed.select(_session_key("host", key).alias("key")) for key in (_ID, _STATION))["key"]
+    wanted = keys.is_in(session_keys.unique().implode()).arg_true()
+    keys, row, time = keys.gather(wanted), rows_of(listed["time"]), flat(listed["time"])
+    order = order_by(row, time)
+    row, time = row[order], time[order]
+    pieces = Runs(row, np.cumsum(np.diff(time, prepend=time[:1]) > _REACH_MICROS))
+    listings = pl.DataFrame({"session_key": keys, "row": wanted.cast(pl.Int64) % listed.height})
+    listings = listings.with_columns(owner=listed["owner"].gather(listings["row"]))
+    # Most keys are in one row alone, whose times need only be cut at their gaps.
+    is_shared = keys.is_duplicated()
+    own = pl.DataFrame({"row": row[pieces.starts], "first": time[pieces.starts], "last": time[pieces.lasts]})
+    shared = listings.filter(is_shared)
+    shared = shared.select("session_key", "owner", time=listed["time"].gather(shared["row"]))
+    alone = listings.filter(~is_shared).join(own, on="row").drop("row").cast({"first": TIME, "last": TIME})
+    return pl.concat([alone, _shared_stretches(shared)]).sort("session_key", "first", maintain_order=True)
+
+
+def _shared_stretches(listings: pl.DataFrame) -> pl.DataFrame:
     time, owner, session_key = pl.col("time"), pl.col("owner"), pl.col("session_key")
-    listings = (
-        pl.concat(
-            listed.select("time", "owner", session_key=_session_key("host", key)) for key in (_ID, _STATION)
-        )
-        .filter(session_key.is_in(session_keys.unique().implode()))
-        # Nearly in order, the many rows below are quick to sort.
-        .with_columns(time.list.sort())
-        .sort(session_key, time.list.first())
-        .explode("time")
-        .sort(session_key, time)
-    )
     same_key = session_key.eq_missing(session_key.shift())
     same_owner, same_instant = owner.eq_missing(owner.shift()), same_key & (time == time.shift())
     starts = ~(same_key & same_owner & (time.diff() <= LISTS_REACH))
+    rank = listings["session_key"].rank("dense").cast(pl.Int64).to_numpy()
     return (
-        listings.filter(~(same_instant & same_owner))
+        listings.explode("time")[order_by(rank[rows_of(listings["time"])], flat(listings["time"]))]
+        .filter(~(same_instant & same_owner))
         # Two owners at one instant leave it in doubt.
         .with_columns(pl.when(~(same_instant | same_instant.shift(-1, fill_value=False))).then(owner))
         .with_columns(starts=starts)
@@ -157,19 +168,28 @@ def _ownerships(listed: pl.DataFrame, session_keys: pl.Series) -> pl.DataFrame:
         .with_columns(pl.max_horizontal("time", "logon_time"))
         .filter(pl.col("time") <= pl.col("until"))
         .drop("logon_time")
-        .sort("time")
     )
 
 
-def _owned(reading: Reading, ownerships: pl.DataFrame) -> pl.DataFrame:
-    return (
-        reading.samples("session_key", "account")
-        .sort("time")
-        .join_asof(ownerships.lazy(), on="time", by="session_key", check_sortedness=False)
-        .filter(pl.col("time") <= pl.col("until"))
+def _owned(reading: Reading, ownerships: pl.DataFrame) -> Iterator[tuple[Integers, Numbers]]:
+    """The cells and their values, for each feed from the highest."""
+    samples = reading.samples("session_key", "account")
+    spans = (
+        samples.labels.with_row_index("row")
+        .join(ownerships, on="session_key")
         # An ICA instance names its user too.
         .filter((pl.col("account") == pl.col("listed_account")).fill_null(True))
-        .group_by("owner", MINUTE_OF, "feed")
-        .agg(reduced(pl.col("value"), reading.metric.over_time))
-        .collect()
+        .sort("owner", "row", "time")
     )
+    for feed in spans["feed"].unique().sort(descending=True):
+        chosen = spans.filter(pl.col("feed") == feed).select("row", "owner", "time", "until").cast(pl.Int64)
+        row, owner, time, until = (column.to_numpy() for column in chosen)
+        starts, ends = (places_of(samples.row, samples.time, row, each) for each in (time, until + 1))
+        sizes = ends - starts
+        taken = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+        cells = _cells(np.repeat(owner, sizes), samples.time[taken])
+        if (cells[1:] < cells[:-1]).any():
+            order = np.argsort(cells, kind="stable")
+            cells, taken = cells[order], taken[order]
+        minutes = Runs(cells)
+        yield cells[minutes.starts], minutes.reduced(samples.value[taken], reading.metric.over_time)
