@@ -7,6 +7,7 @@ from made_up import windows
 from vdiscope.config.folder import DataFolder
 from vdiscope.engine import batching, cycle
 from vdiscope.engine.cycle import Jobs
+from vdiscope.engine.derive import Deriver
 from vdiscope.engine.ledger import Ledger
 from vdiscope.periods import DAY, MINUTE, floor, now
 
@@ -79,3 +80,24 @@ def test_a_job_of_a_later_version_makes_its_rows_again(data):
     jobs.derive()
     for table, again in {"host_hours": True, "host_minutes": False}.items():
         assert rows(data, f"SELECT DISTINCT logic > 100 AS again FROM stored.{table}") == [{"again": again}]
+
+
+def test_a_day_that_was_done_first_looks_back_on_one_that_ends_before_midnight(data, monkeypatch):
+    monkeypatch.setattr(batching, "LONGEST_WINDOW", DAY)
+    midnight = floor(at(), DAY)
+    for minutes in ([-12, -7, -2], [3, 8]):
+        store_live(data, "".join(windows("a", midnight + each * MINUTE, cpu=10) for each in minutes))
+    jobs = Jobs(DataFolder.at(data))
+    monkeypatch.setattr(Deriver, "_at_once", lambda deriver, dirty: [])
+    jobs.derive()
+    seconds = rows(data, "SELECT seconds FROM stored.host_minutes ORDER BY time")
+    assert [row["seconds"] for row in seconds[1:]] == [300] * 4
+
+
+def test_sparse_samples_are_done_in_steps_that_give_the_same_rows(tmp_path, monkeypatch):
+    lines = "".join(windows(host, at(-700 + 5 * step), cpu=step) for host in "ab" for step in range(40))
+    whole = fill(tmp_path / "whole", lines)
+    monkeypatch.setattr(batching, "_WIDE_ROWS_AT_ONCE", 100)
+    stepped = fill(tmp_path / "stepped", lines)
+    query = "SELECT time, host, cpu_pct, seconds FROM stored.host_minutes ORDER BY ALL"
+    assert len(rows(whole, query)) == 80 and rows(stepped, query) == rows(whole, query)

@@ -90,15 +90,19 @@ class _Shares:
     """Who used how much in one place, by time."""
 
     def __init__(self, rows: pl.DataFrame, value: str, *who: str, each_reading: bool = False) -> None:
-        rows = rows.drop_nulls(value).sort("time", *who, value)
-        named = rows.select(*who or [pl.lit(None)]).head(rows.height)
-        self._who = named.unique().sort(pl.all(), nulls_last=False).rows()
-        ranks = {name: rank for rank, name in enumerate(self._who)}
-        self._ids = np.array(
-            [ranks[name] for name in named.iter_rows()] if who else [0] * len(rows), np.int64
-        )
-        self._time, self._value = rows["time"].dt.epoch("us").to_numpy(), rows[value].to_numpy()
+        self._who: list[tuple[str | None, ...]] = []
+        self._ids, self._time, self._value = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
         self._each_reading = each_reading
+        if rows[value].null_count() == rows.height:
+            return
+        rows = rows.select("time", *who, value).drop_nulls(value).sort("time", *who, value)
+        self._time, self._value = rows["time"].to_physical().to_numpy(), rows[value].to_numpy()
+        self._who, self._ids = [(None,)], np.zeros(rows.height, np.int64)
+        if who:
+            named = rows.select(who)
+            self._who = named.unique().sort(pl.all(), nulls_last=False).rows()
+            ranks = {name: rank for rank, name in enumerate(self._who)}
+            self._ids = np.array([ranks[name] for name in named.iter_rows()], np.int64)
 
     def means(self, period: Period) -> np.ndarray | None:
         """One who is absent from a minute used nothing in it."""
@@ -182,6 +186,8 @@ class _Usage:
         self._read, self._period = read, period
         self._hosts = {*findings["host"], *findings["parent_host"]} - {None}
         self._rows = cache(self._read_rows)
+        self._by_place = cache(lambda table, key: self._rows(table).partition_by(key, as_dict=True))
+        self._none = cache(lambda table: self._rows(table).clear())
         self._shares = cache(self._shares_of)
 
     def on_hypervisor(self, host: str, load: _Load, during: Period) -> Culprit:
@@ -261,7 +267,7 @@ class _Usage:
         return Culprit(phase=phase.who[0], share=phase.share) if phase else None
 
     def _shares_of(self, table: str, key: str, place: str, value: str, *who: str) -> _Shares:
-        rows = self._rows(table).filter(pl.col(key) == place)
+        rows = self._by_place(table, key).get((place,), self._none(table))
         return _Shares(rows, value, *who)
 
     def _read_rows(self, table: str) -> pl.DataFrame:

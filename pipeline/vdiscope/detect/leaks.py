@@ -111,6 +111,8 @@ def _sizes(work: Work) -> None:
 
 def _leaks(work: Work) -> None:
     rows = work.read("process_sizes", work.period.widened(LOOK_BACK, NO_TIME), list(_SIZES))
+    if rows.is_empty():
+        return work.replace("leaks", rows)
     is_earlier = pl.col("time") < work.period.start
     hosts = work.read("host_minutes", names=["time", "host", "mem_available_gb"])
     work.replace("leaks", leaks(rows.filter(~is_earlier), rows.filter(is_earlier), hosts))

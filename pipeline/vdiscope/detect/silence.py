@@ -39,7 +39,7 @@ def feed_edges(minutes: pl.DataFrame, probes: pl.DataFrame, states: pl.DataFrame
 
     Each holds the rule's verdict and level, so that a later change to the rule leaves it as it was.
     """
-    minutes, gap = minutes.sort("host", "time"), allowed_gap(rule)
+    minutes, gap = minutes if minutes["time"].is_sorted() else minutes.sort("time"), allowed_gap(rule)
     found = [_of_live(minutes, states, rule), _of_files(minutes, gap), _of_probes(probes, gap)]
     exempt = pl.col("role").is_in(rule.not_on).fill_null(False) | (not rule.enabled)
     return pl.concat(found, how="diagonal_relaxed").with_columns(
@@ -62,6 +62,7 @@ def _has_row(
     found: pl.DataFrame, key: str, rows: pl.DataFrame, after: timedelta, within: timedelta
 ) -> pl.Expr:
     """Whether `rows`, of a key and a time, have one with each edge's `key` from `after` it on, `within` so long."""
+    rows = rows.filter(pl.nth(0).is_in(found[key].unique().implode()))
     times = rows.select(pl.nth(0).alias(key), later="time").sort("later")
     asked = found.with_row_index().select("index", key, soon=pl.col("time") + after).sort("soon")
     matched = asked.join_asof(
@@ -102,7 +103,7 @@ def _of_live(minutes: pl.DataFrame, states: pl.DataFrame, rule: Rule) -> pl.Data
 
 def _of_files(minutes: pl.DataFrame, gap: timedelta) -> pl.DataFrame:
     """A machine is silent if it had users and its file goes on. The file's own end is a stop without a machine."""
-    imported = minutes.drop_nulls("origin").select("origin", "time").unique().sort("origin", "time")
+    imported = minutes.select("origin", "time").drop_nulls("origin").unique().sort("origin", "time")
     if imported.is_empty():
         return pl.DataFrame()
     found = _edges(minutes.select(*_LABELS, "origin"), gap, "host").drop_nulls("origin")

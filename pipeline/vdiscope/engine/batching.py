@@ -11,6 +11,7 @@ from vdiscope.store.table import TableFile, estimated_rows
 
 _RAW_ROWS_AT_ONCE = 4_000_000
 _DERIVED_ROWS_AT_ONCE = 600_000
+_WIDE_ROWS_AT_ONCE = 400_000
 # Below this, a separate pass costs more than reading the rows between two periods.
 _FEW_ROWS = 200_000
 # Each day is a file to write and sync, however few rows it has.
@@ -19,7 +20,7 @@ LONGEST_WINDOW = 64 * DAY
 
 class Batcher:
     def __init__(self, tables: TablesByName, job: Job) -> None:
-        self._job, self._table = job, tables[next(iter(job.inputs or job.looks_up))]
+        self._job, self._tables, self._table = job, tables, tables[next(iter(job.inputs or job.looks_up))]
         self._looked_up = [(tables[name], most) for name, most in job.most_looked_up.items()]
         self._most = _RAW_ROWS_AT_ONCE if self._table.name == SAMPLES else _DERIVED_ROWS_AT_ONCE
         self._counted: dict[TableFile, int] = {}
@@ -48,6 +49,17 @@ class Batcher:
                 return next(self._split(window))
             days = max(min(days - 1, int(days / parts)), 1)
 
+    def in_steps(self, window: Period) -> Iterator[Period]:
+        """Oldest first. Sparse samples fit in a window many times as long as the rows that they give do."""
+        start = window.start
+        while start < window.end:
+            step = Period(start, window.end)
+            while (parts := self._output_parts(step)) > 1 and step.end - start > self._job.cadence:
+                end = start + max((step.end - start) / parts // self._job.cadence, 1) * self._job.cadence
+                step = Period(start, floor(end, DAY) if floor(end, DAY) > start else end)
+            yield step
+            start = step.end
+
     def parts(self, period: Period) -> float:
         """Its size, in windows."""
         rows = estimated_rows(self._table, period)
@@ -57,6 +69,11 @@ class Batcher:
         return max(
             [rows / self._most, *(estimated_rows(each, period) / most for each, most in self._looked_up)]
         )
+
+    def _output_parts(self, period: Period) -> float:
+        if not self._job.most_rows or (rows := estimated_rows(self._table, period)) <= _WIDE_ROWS_AT_ONCE:
+            return 0
+        return min(rows, self._job.most_rows(self._tables, period)) / _WIDE_ROWS_AT_ONCE
 
     def _worth_joining(self, first: Period, second: Period) -> bool:
         between = Period(first.end, second.start)

@@ -85,8 +85,9 @@ class Deriver:
                 self._run(job, window, None, backlog)
         backlog.periods[job.name] = without(backlog.periods[job.name], done)
         # The next day may have been done first, from rows that have changed now.
-        if job.look_back and (end := done[-1].end) == floor(end, DAY):
-            self._add(job, Period(end, end + job.look_back).within(self._held(job)), backlog)
+        end = done[-1].end
+        if (next_day := done[-1].aligned(DAY).end) < end + job.look_back:
+            self._add(job, Period(next_day, end + job.look_back).within(self._held(job)), backlog)
         self._put_off({output.name: done for output in job.outputs}, backlog)
         self.save()
 
@@ -179,19 +180,20 @@ class Deriver:
             self.ledger.save(self._tables.samples.folder)
 
         ledger = self.ledger
-        beat()
-        job.run(
-            Work(
-                job,
-                self._tables,
-                self._site,
-                window,
-                ledger.watermarks,
-                silent_until,
-                invalidate,
-                ledger.namesakes,
+        for step in Batcher(self._tables, job).in_steps(window):
+            beat()
+            job.run(
+                Work(
+                    job,
+                    self._tables,
+                    self._site,
+                    step,
+                    ledger.watermarks,
+                    silent_until,
+                    invalidate,
+                    ledger.namesakes,
+                )
             )
-        )
 
     def _put_off(self, changes: Changes, backlog: Backlog | None = None) -> None:
         # Live rows that are made before the backlog gets there may look back on it too.

@@ -116,5 +116,6 @@ def _work(order: _Order, days: Period) -> _Outcome:
         for window in Batcher(tables, job).windows(
             days.widened(job.look_back, NO_TIME).within(order.periods)
         ):
-            job.run(Work(job, tables, order.site, window))
+            for step in Batcher(tables, job).in_steps(window):
+                job.run(Work(job, tables, order.site, step))
         return _Outcome(days, {each.name: tables[each.name].files_in(days) for each in job.outputs})

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
 from vdiscope.definitions.inventory import NUMBERS, Inventory
@@ -13,9 +14,12 @@ from vdiscope.model import formulas
 from vdiscope.model.expressions import reduced
 from vdiscope.model.machines import Estate
 from vdiscope.model.rollup import weighted
+from vdiscope.model.runs import Runs
 from vdiscope.model.series import BROKER_FEED, STREAMS
 from vdiscope.model.sources import Matched, SourceKey, minutes_of
 from vdiscope.model.weights import with_weights
+from vdiscope.periods import MICROSECOND
+from vdiscope.store.derived import TIME
 from vdiscope.store.samples import LIVE
 
 # One collection of all instances takes less than this.
@@ -114,21 +118,15 @@ def _values(matched: Matched, parts: Mapping[str, pl.DataFrame]) -> dict[SourceK
 
 
 def _cells(values: Mapping[SourceKey, pl.DataFrame]) -> pl.DataFrame:
-    cells = pl.concat(
-        frame.lazy().select("cell", *_CELL, "feed", "first", "last") for frame in values.values()
-    )
-    fast = (pl.col("last") - pl.col("first")).max() >= _SEVERAL_SAMPLES
-    return (
-        cells.group_by("cell")
-        .agg(
-            pl.col(_CELL).first(),
-            first_at=pl.min("first"),
-            last_at=pl.max("last"),
-            fast=fast,
-            broker_only=pl.min("feed") == BROKER_FEED,
-        )
-        .sort("cell")
-        .collect()
+    cells = pl.concat(frame.select("cell", *_CELL, "feed", "first", "last") for frame in values.values())
+    cell, first, last = (cells[name].to_physical().to_numpy() for name in ("cell", "first", "last"))
+    order = np.argsort(cell, kind="stable")
+    runs, first, last = Runs(cell[order]), first[order], last[order]
+    return cells.select("cell", *_CELL)[order[runs.starts]].with_columns(
+        first_at=pl.Series(np.minimum.reduceat(first, runs.starts)).cast(TIME),
+        last_at=pl.Series(np.maximum.reduceat(last, runs.starts)).cast(TIME),
+        fast=pl.Series(runs.any(last - first >= _SEVERAL_SAMPLES // MICROSECOND)),
+        broker_only=pl.Series(~runs.any(cells["feed"].to_numpy()[order] < BROKER_FEED)),
     )
 
 
@@ -161,6 +159,8 @@ def _with_readings(
 
 def _with_parent(grid: pl.DataFrame, matched: Matched) -> pl.DataFrame:
     """A VM that moved within a minute counts where it was last seen."""
+    if all(reading.series["parent"].is_null().all() for reading in matched.readings.values()):
+        return grid.with_columns(parent_host=pl.lit(None, matched.names))
     placed = minutes_of(matched, pl.col("parent").is_not_null(), "parent").sort("last", "parent")
     return grid.join(
         placed.unique(_CELL, keep="last").select(*_CELL, parent_host="parent"), on=_CELL, how="left"
@@ -178,14 +178,18 @@ def _placed_by_broker(grid: pl.DataFrame, placements: pl.DataFrame) -> pl.DataFr
 def _with_origin(grid: pl.DataFrame, matched: Matched, users_by_origin: Mapping[str, float]) -> pl.DataFrame:
     """The import that a row came from. Its `--users` count for the host that wrote the file, not for the VMs in it."""
     origin = pl.col("origin")
-    imported = minutes_of(matched, (origin != LIVE) & pl.col("parent").is_null(), "origin")
+    is_imported = (origin != LIVE) & pl.col("parent").is_null()
     users = origin.replace_strict(users_by_origin, default=None, return_dtype=pl.Float64)
-    files = (
-        imported.with_columns(stated_users=users).group_by(_CELL).agg(origin.min(), pl.max("stated_users"))
-    )
-    return grid.join(files, on=_CELL, how="left").with_columns(
-        origin=pl.when(~(pl.col("live_agent") | pl.col("live_vsphere"))).then(origin)
-    )
+    series = pl.concat(each.series.select("origin", "parent") for each in matched.readings.values())
+    if (alike := series.select(origin=pl.when(is_imported).then(origin)).unique()).height == 1:
+        only, stated = alike.with_columns(stated_users=users).row(0)
+        grid = grid.with_columns(origin=pl.lit(only, pl.String), stated_users=pl.lit(stated, pl.Float64))
+    else:
+        imported = minutes_of(matched, is_imported, "origin").with_columns(stated_users=users)
+        grid = grid.join(
+            imported.group_by(_CELL).agg(origin.min(), pl.max("stated_users")), on=_CELL, how="left"
+        )
+    return grid.with_columns(origin=pl.when(~(pl.col("live_agent") | pl.col("live_vsphere"))).then(origin))
 
 
 def _instances(

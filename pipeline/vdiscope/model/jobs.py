@@ -19,6 +19,7 @@ from vdiscope.model.machine_jobs import (
     MOST_BROKER_FIGURES,
     estate_of,
     machine_jobs,
+    machine_minutes,
     matched,
     named,
     stated_users,
@@ -73,6 +74,7 @@ def model_jobs(site: Site) -> list[Job]:
             # A weight adds up rows that each look back themselves.
             look_back=formulas.LOOK_BACK + formulas.MAX_GAP,
             counters=counters_of(catalog, catalog.metrics.values()),
+            most_rows=machine_minutes,
         ),
         Job("host_hours", _host_hours, [_hours_table(catalog)], {"host_minutes": Reach()}, HOUR),
         Job(

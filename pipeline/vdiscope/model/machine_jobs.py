@@ -20,10 +20,10 @@ from vdiscope.model.sources import Matched, Readings, match, readings_of
 from vdiscope.model.timings import EVENTS, at_their_origin
 from vdiscope.periods import ALL_TIME, DAY, HOUR, MINUTE, Period, union, without
 from vdiscope.store import derived
-from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Output, Reach, Work, columns
+from vdiscope.store.declaration import NO_TIME, SAMPLES, Job, Output, Reach, TablesByName, Work, columns
 from vdiscope.store.imports import list_imports
 from vdiscope.store.samples import Samples
-from vdiscope.store.table import Table, TableFile
+from vdiscope.store.table import Table, TableFile, estimated_rows
 
 log = logging.getLogger(__name__)
 MACHINES = "machines"
@@ -84,6 +84,16 @@ def machine_jobs(catalog: Catalog) -> list[Job]:
             by_day=False,
         ),
     ]
+
+
+def machine_minutes(tables: TablesByName, period: Period) -> float:
+    """About how many there are in `period`."""
+    days = period.aligned(DAY)
+    return (
+        estimated_rows(tables[MACHINES], days)
+        / (days.end - days.start).days
+        * ((period.end - period.start) / MINUTE)
+    )
 
 
 def stated_users(samples: Samples) -> dict[str, float]:

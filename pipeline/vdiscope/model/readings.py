@@ -6,6 +6,7 @@ a minute is not counted for all of it, and a latency is weighted by the I/O of i
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -37,7 +38,9 @@ class Values:
     def __getitem__(self, chosen: Integers | Flags) -> "Values":
         if chosen.dtype == bool and chosen.all():
             return self
-        arrays = {name: each[chosen] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: each[chosen] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
         return replace(self, **arrays)
 
     def codes(self, label: str) -> Integers:
@@ -90,7 +93,7 @@ class Reading:
             return _frame(
                 samples, minutes, [], value=pl.Series(_weighted(samples.value, samples.weight, minutes))
             )
-        if across == "count" or instances.labels.height > 1:
+        if across == "count" or samples.row is not instances.row:
             moments = samples.moments()
             value = (
                 moments.sizes.astype(float) if across == "count" else moments.reduced(samples.value, across)

@@ -40,14 +40,20 @@ def coverage(
     rules = [rule for rule in site.rules.values() if rule.table in ("host_minutes", "instance_minutes")]
     metrics = {rule.metric for rule in rules} | {"iops", *_NEVER_BLANK}
     chosen = period.sql() + (f" AND host IN ({', '.join(map(sql_text, hosts))})" if hosts else "")
-    hourly = ", ".join(
-        f'''count("{name}") AS "{name} count", min(time) FILTER ("{name}" IS NOT NULL) AS "{name} first",
-            max(time) FILTER ("{name}" IS NOT NULL) AS "{name} last"'''
+    # Most estates lack most figures, and each costs several aggregates.
+    counted = ", ".join(f'count("{name}") AS "{name}"' for name in metrics)
+    [held] = records(connection, f"SELECT {counted} FROM stored.host_minutes WHERE {chosen}")
+    hourly = "".join(
+        f''', count("{name}") AS "{name} count", min(if("{name}" IS NULL, NULL, time)) AS "{name} first",
+            max(if("{name}" IS NULL, NULL, time)) AS "{name} last"'''
         for name in metrics
+        if held[name]
     )
     overall = ", ".join(
         f'''[sum("{name} count")::BIGINT, max("{name} count"),
             date_diff('minute', min("{name} first"), max("{name} last")) + 1, count("{name} first")] AS "{name}"'''
+        if held[name]
+        else f'[0, 0, NULL, 0] AS "{name}"'
         for name in metrics
     )
     machines = records(
@@ -57,7 +63,7 @@ def coverage(
             FROM (SELECT host, epoch_ms(time) // 3600000 AS hour, arg_max(role, time) AS role,
                          max(parent_host) AS parent_host,
                          bool_or(live_agent OR live_vsphere OR broker_only IS true) AS live,
-                         min(time) AS first, max(time) AS last, {hourly}
+                         min(time) AS first, max(time) AS last{hourly}
                   FROM stored.host_minutes WHERE {chosen} GROUP BY 1, 2)
             GROUP BY host""",
     )

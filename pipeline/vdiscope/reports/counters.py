@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from vdiscope.display import counted
 from vdiscope.periods import Period
@@ -78,6 +79,11 @@ class Capture:
     def worst(self) -> list[Reading]:
         return worst_first(self.readings)
 
+    @cached_property
+    def _seconds(self) -> NDArray[np.int64]:
+        times = self.scope.frame(f"SELECT DISTINCT epoch_ms(time) // 1000 FROM samples WHERE {_IN_PERIOD}")
+        return times.to_series().to_numpy()
+
     def traces(self, counters: Sequence[Counter], most: int) -> tuple[timedelta | None, pl.DataFrame]:
         """Series, second, low and high. Every sample if they fit, or else steps that keep their extremes."""
         wanted = """(SELECT *, epoch(time) AS second FROM counter_readings($start, $end))
@@ -89,8 +95,7 @@ class Capture:
             )
             return None, self.scope.frame(sql, series=series)
         # By the steps that have samples, so that two captures a week apart are each drawn in detail.
-        times = self.scope.frame(f"SELECT DISTINCT epoch_ms(time) // 1000 FROM samples WHERE {_IN_PERIOD}")
-        seconds = times.to_series().to_numpy()
+        seconds = self._seconds
         step = next(
             (each for each in ROUND_STEPS if len(np.unique(seconds // each.total_seconds())) <= most),
             ROUND_STEPS[-1],
@@ -178,13 +183,21 @@ def _worst_table(capture: Capture) -> Table:
 
 
 def worst_section(capture: Capture) -> Section:
-    plots = [_plot(capture, each) for each in capture.worst[:_MOST_PLOTS] if each.counter.samples > 1]
+    drawn = [each for each in capture.worst[:_MOST_PLOTS] if each.counter.samples > 1]
+    traces = {}
+    # Each query reads all samples, so those that are drawn alike share one.
+    for fits in (True, False):
+        if group := [each.counter for each in drawn if (each.counter.samples <= _POINTS_IN_A_PLOT) == fits]:
+            step, rows = capture.traces(group, _POINTS_IN_A_PLOT)
+            traces |= {
+                series: (step, own) for (series,), own in rows.partition_by("series", as_dict=True).items()
+            }
+    plots = [_plot(capture, each, *traces[each.counter.series]) for each in drawn]
     return Section("Worst counters", tables=[_worst_table(capture)], plots=plots, page_only=True)
 
 
-def _plot(capture: Capture, reading: Reading) -> Plot:
+def _plot(capture: Capture, reading: Reading, step: timedelta | None, trace: pl.DataFrame) -> Plot:
     counter, key = reading.counter, reading.key
-    step, trace = capture.traces([counter], _POINTS_IN_A_PLOT)
     seconds = trace["second"].to_list()
     gap = 3 * float(np.median(np.diff(seconds))) if len(seconds) > 1 else 0
     points: list[Point] = []

@@ -81,6 +81,8 @@ class Job:
     shortest: timedelta = NO_TIME
     # What it reads of `samples`, by object or measurement in lower case. None stands for all counters.
     counters: Mapping[str, set[str] | None] = field(default_factory=dict)
+    # The most rows that a period can give, if they are wide and sparse samples could give too many for memory.
+    most_rows: Callable[[TablesByName, Period], float] | None = None
     # Raise it with any change to the results. An upgrade then works the stored rows out again.
     version: int = 1
     # False if it writes outside its window or keeps watermarks, so that days cannot be done side by side.

@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import groupby, pairwise
 
+import numpy as np
 import polars as pl
 
 from vdiscope.config import durable
@@ -72,8 +73,8 @@ def replace(table: Table, period: Period, rows: pl.DataFrame, *, only: pl.Expr |
     if rows.is_empty() and not table.files_in(period):
         return
     replaced = during(period) if only is None else during(period) & only
-    new = conformed(rows, table.columns).filter(during(period))
-    old = scan(table, table.files_in(period)).filter(replaced).collect()
+    new, files = _filled(rows, table.columns).filter(during(period)), table.files_in(period)
+    old = _filled(scan(table, files).filter(replaced).collect(), table.columns) if files else new.clear()
     if not (days := _days_that_differ(old, new)):
         return
     touched = [
@@ -85,11 +86,13 @@ def replace(table: Table, period: Period, rows: pl.DataFrame, *, only: pl.Expr |
     stored = scan(table, touched)
     # Set apart, they are not written again by the next change, however long the day grows.
     pieces = list(_pieces_outside(stored, period)) if _rows(touched) >= _FEW_ROWS else []
-    kept = stored.filter(~replaced, *(~during(piece) for piece in pieces)).collect()
-    rows = pl.concat([kept, new.filter(_DAY_OF.is_in(list(days)))])
-    ordered = rows.sort([name for name in ("time", "host") if name in rows.columns])
-    parts = [day.lazy() for _, day in ordered.group_by(_DAY_OF.alias("day"), maintain_order=True)]
-    table.commit(_write(table, [*parts, *(stored.filter(during(piece)) for piece in pieces)]), touched)
+    held = _columns_in(table, touched)
+    kept = stored.filter(~replaced, *(~during(piece) for piece in pieces)).select(held).collect()
+    rows = _in_order(pl.concat([kept, new.filter(_DAY_OF.is_in(list(days)))], how="diagonal"))
+    sizes = rows.select(_DAY_OF.rle().struct.field("len")).to_series()
+    parts = [rows.slice(end - size, size) for size, end in zip(sizes, sizes.cum_sum(), strict=True)]
+    outside = (stored.filter(during(piece)).select(held) for piece in pieces)
+    table.commit(_write(table, [*parts, *outside]), touched)
 
 
 def drop_before(table: Table, cutoff: datetime) -> None:
@@ -107,7 +110,35 @@ def merge_settled(table: Table, now: datetime) -> None:
         settled = [file for file in day if file.period.end + HOUR < now]
         for run in _runs(settled, _ROWS_IN_A_DAY_FILE if finished else _ROWS_IN_A_PIECE):
             if len(run) > 1:
-                table.commit(_write(table, [scan(table, run)]), run, data_change=False)
+                table.commit(
+                    _write(table, [scan(table, run).select(_columns_in(table, run))]), run, data_change=False
+                )
+
+
+def _filled(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
+    """Without the columns that are all NULL. Most are, in most estates, and a file need not have them."""
+    nulls = frame.null_count().row(0, named=True) if frame.width else {}
+    kept = {
+        name: kind
+        for name, kind in columns.items()
+        if name == "time" or nulls.get(name, frame.height) < frame.height
+    }
+    return conformed(frame.select(name for name in kept if name in nulls), kept)
+
+
+def _columns_in(table: Table, files: Sequence[TableFile]) -> list[str]:
+    held = {"time"}.union(*map(pl.read_parquet_schema, table.fetch(files)))
+    return [name for name in table.columns if name in held]
+
+
+def _in_order(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of time and host."""
+    if "host" not in rows.columns:
+        return rows.sort("time")
+    # Numbers sort many times faster than names.
+    hosts = rows["host"].cast(pl.Enum(rows["host"].unique().drop_nulls().sort())).to_physical()
+    by_host = np.argsort(hosts.fill_null(0).to_numpy(), kind="stable")
+    return rows[by_host[np.argsort(rows["time"].to_physical().to_numpy()[by_host], kind="stable")]]
 
 
 def _in_and_beside(day: Sequence[TableFile], period: Period) -> list[TableFile]:
@@ -142,14 +173,16 @@ def scan(table: Table, files: Sequence[TableFile]) -> pl.LazyFrame:
     return pl.scan_parquet(paths, schema=schema, glob=False, missing_columns="insert", extra_columns="ignore")
 
 
-def _write(table: Table, parts: Sequence[pl.LazyFrame]) -> list[TableFile]:
-    """A file for each part, which has rows of one day in order. They are streamed, since a day can be large."""
+def _write(table: Table, parts: Sequence[pl.DataFrame | pl.LazyFrame]) -> list[TableFile]:
+    """A file for each part, which has rows of one day in order. A lazy one is streamed."""
     files = []
     for part in parts:
         path = durable.make_folder(table.root) / f"{uuid.uuid4().hex}.parquet"
-        part.sink_parquet(path, compression_level=1, row_group_size=_ROWS_IN_A_GROUP)
+        part.lazy().sink_parquet(path, compression_level=1, row_group_size=_ROWS_IN_A_GROUP)
         durable.sync_file(path)
-        times = pl.read_parquet(path, columns=["time"], glob=False)["time"]
+        times = (
+            part if isinstance(part, pl.DataFrame) else pl.read_parquet(path, columns=["time"], glob=False)
+        )["time"]
         first, last = {"time": times.min()}, {"time": times.max()}
         files.append(TableFile(path.name, path.stat().st_size, len(times), first, last))
     if files:
@@ -159,7 +192,9 @@ def _write(table: Table, parts: Sequence[pl.LazyFrame]) -> list[TableFile]:
 
 def _days_that_differ(old: pl.DataFrame, new: pl.DataFrame) -> set[datetime]:
     if old.is_empty() or new.is_empty():
-        return set(pl.concat([old, new]).select(_DAY_OF.unique()).to_series())
+        return set((new if old.is_empty() else old).select(_DAY_OF.unique()).to_series())
+    both = pl.concat([old, new], how="diagonal")
+    old, new = both[: old.height], both[old.height :]
     before, after = (
         set(rows.select("time", row=rows.hash_rows()).group_by(_DAY_OF).agg(pl.col("row").sum()).iter_rows())
         for rows in (old, new)
