@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, stats
+import scipy
 
 from vdiscope.display import number_text
 from vdiscope.studies.intervals import Array
@@ -52,8 +52,8 @@ def curve_of(loads: Array, responses: Array) -> Curve:
     # The baseline is the lowest fifth of the steps.
     last = max(len(members) // 5 - 1, int(np.searchsorted(counts.cumsum(), _LEAST_PAST)))
     calm = responses[np.any(members[: last + 1], axis=0)]
-    rising = optimize.isotonic_regression(medians, weights=counts).x
-    noise = float(stats.median_abs_deviation(calm, scale="normal"))
+    rising = scipy.optimize.isotonic_regression(medians, weights=counts).x
+    noise = float(scipy.stats.median_abs_deviation(calm, scale="normal"))
     return Curve(at, medians, counts, rising, float(np.median(calm)), noise)
 
 

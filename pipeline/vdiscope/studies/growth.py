@@ -3,7 +3,7 @@
 import math
 from datetime import date, timedelta
 
-from scipy import stats
+import scipy
 
 from vdiscope.studies.capacity_results import Growth
 from vdiscope.studies.pools import Pool
@@ -26,7 +26,7 @@ def growth(pool: Pool) -> Growth:
     if len(peaks) < DAYS_FOR_TREND:
         return Growth(pool.name, peaks, [])
     days = [(day - peaks[0][0]).days for day, _ in peaks]
-    line = stats.theilslopes([users for _, users in peaks], days)
+    line = scipy.stats.theilslopes([users for _, users in peaks], days)
     ends = [(peaks[end][0], float(line.intercept + line.slope * days[end])) for end in (0, -1)]
     return Growth(pool.name, peaks, ends if line.low_slope > 0 else [])
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 Array = NDArray[np.float64]
 
@@ -76,7 +76,7 @@ def change(rows: pl.DataFrame, units: Sequence[str], doubts: Sequence[float] = (
 
 
 def critical_value(freedom: float) -> float:
-    return float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom))
+    return float(scipy.stats.t.ppf((1 + CONFIDENCE) / 2, freedom))
 
 
 def _estimate(sums: pl.DataFrame, unit: str, doubt: float) -> Estimate:

@@ -8,7 +8,7 @@ from typing import Literal
 import duckdb
 import numpy as np
 import polars as pl
-from scipy import ndimage, stats
+import scipy
 
 from vdiscope.periods import MINUTE, Period
 from vdiscope.store.table import sql_text
@@ -103,12 +103,14 @@ def _from_first_to_last(load: Array, high: np.ndarray) -> slice:
 
 
 def _full_load(load: Array) -> tuple[Literal["plateau", "top", "all"], slice]:
-    smooth = ndimage.median_filter(load, _SMOOTHING, mode="nearest")
+    smooth = scipy.ndimage.median_filter(load, _SMOOTHING, mode="nearest")
     top = smooth.max()
     high = smooth >= _LEAST_HEIGHT * top
     # Second differences leave out a ramp's slope, and have six times the variance of the noise.
     noise = (
-        stats.median_abs_deviation(np.diff(load, 2)[high[1:-1]], scale="normal") if high[1:-1].any() else 0
+        scipy.stats.median_abs_deviation(np.diff(load, 2)[high[1:-1]], scale="normal")
+        if high[1:-1].any()
+        else 0
     )
     band = max(_BAND * top, 2 * noise / np.sqrt(6))
     levels = np.quantile(smooth[high], np.linspace(1, 0, _MOST_LEVELS))
@@ -128,7 +130,7 @@ def _full_load(load: Array) -> tuple[Literal["plateau", "top", "all"], slice]:
         cut = min(inner.start, most), min(len(steady) - inner.stop, most)
         return "plateau", slice(stretch.start + cut[0], stretch.stop - cut[1])
     rise = smooth[: smooth.argmax() + 1]
-    if len(rise) >= _LEAST_READINGS and stats.spearmanr(np.arange(len(rise)), rise).statistic > 0.9:
+    if len(rise) >= _LEAST_READINGS and scipy.stats.spearmanr(np.arange(len(rise)), rise).statistic > 0.9:
         return "top", _longest(smooth >= top - band)
     return "all", slice(None)
 

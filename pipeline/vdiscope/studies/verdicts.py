@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from scipy import stats
+import scipy
 
 from vdiscope.display import counted, number_text, some_of
 from vdiscope.studies import intervals, matching
@@ -111,7 +111,7 @@ def _too_few_failures(rows: pl.DataFrame) -> str | None:
     """Days without a failure have no spread, so one failure on the other side would look like a sure change."""
     sides = [rows.filter(side == _SIDE)["failed"] for side in (0, 1)]
     counts = np.array([[own.sum(), (~own).sum()] for own in sides])
-    if stats.fisher_exact(counts).pvalue < 1 - intervals.CONFIDENCE:
+    if scipy.stats.fisher_exact(counts).pvalue < 1 - intervals.CONFIDENCE:
         return None
     was, now = (f"{own.sum():,} of {len(own):,}" for own in sides)
     return f"Needs more attempts: {now} failed, against {was}."
@@ -136,6 +136,6 @@ def _spread(before: intervals.Array, after: intervals.Array) -> Iterator[str]:
     if min(len(before), len(after)) < _BATCHES:
         return
     narrow, wide = sorted([before.std(), after.std()])
-    if wide > 1.5 * narrow and stats.levene(before, after).pvalue < 1 - intervals.CONFIDENCE:
+    if wide > 1.5 * narrow and scipy.stats.levene(before, after).pvalue < 1 - intervals.CONFIDENCE:
         was, now = (f"{number_text(own.min())} to {number_text(own.max())} ms" for own in (before, after))
         yield f"The spread is {'wider' if after.std() == wide else 'narrower'}: {now}, against {was}."
