@@ -29,7 +29,8 @@ def _load(options, shape, share=1):
 def prepare(options):
     for shape in SHAPES:
         _load(options, shape)
-        _load(options, shape, INFLUX_SHARE)
+        if options.influxd:
+            _load(options, shape, INFLUX_SHARE)
 
 
 def collect_and_compact(data, sent, connections=4):

@@ -4,6 +4,7 @@ import gzip
 import json
 import math
 import os
+import resource
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from harness import WRITE_TOKEN, program, rows
 # A Monday.
 START = datetime(2026, 3, 2, tzinfo=UTC)
 BATCH_LINES = 5000
+_OTHER_FILES = 500
 
 
 @cache
@@ -40,6 +42,8 @@ def agents_command(command, **flags):
 def start_live(options, url, *, hosts, seconds, **flags):
     """Agents that send the present. The process prints its totals when it ends."""
     flags |= {"seed": options.seed, "seats": options.seats, "hosts": hosts, "seconds": round(seconds)}
+    # Where the system allows too few open files, agents share connections.
+    flags["sharing"] = 1 + hosts // (resource.getrlimit(resource.RLIMIT_NOFILE)[1] - _OTHER_FILES)
     command = agents_command("live", address=url.removeprefix("http://"), token=WRITE_TOKEN, **flags)
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 

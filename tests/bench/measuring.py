@@ -6,8 +6,10 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+
+import psutil
 
 
 @dataclass
@@ -59,6 +61,18 @@ def median_seconds(*works, repeats):
     """The median time of each. They take turns, so that a disturbance meets them alike."""
     rounds = [[seconds_of(work) for work in works] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def timed_command(command):
+    """Its seconds, and its peak memory in GB."""
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.01)
+    assert process.returncode == 0, command
+    return time.perf_counter() - began, peak / 2**30
 
 
 def python(code, *arguments):

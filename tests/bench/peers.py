@@ -84,6 +84,9 @@ class VictoriaMetrics(Peer):
         """Without its index of series, whose share shrinks as history grows."""
         return self._metric('vm_data_size_bytes{type="storage')
 
+    def check_live(self, totals):
+        wait_for(lambda: self._metric("vm_rows_added_to_storage_total") == totals["values"])
+
     def check(self, totals):
         def total(function):
             query = f"sum({function}(win_cpu_Percent_Processor_Time[60d]))"

@@ -26,6 +26,9 @@ ROWS = [
     "startup",
     "commands",
     "realtime",
+    "steady",
+    "late_hour",
+    "month",
 ]
 
 
@@ -44,10 +47,11 @@ def parse_options():
     option(
         "--scale", type=float, default=1, help="multiplies the length of ingest's, size's and import's input"
     )
-    option("--agents", type=int, default=10_000, help="for realtime and large_cycle")
+    option("--agents", type=int, default=10_000, help="for realtime, steady, late_hour and large_cycle")
     option("--minutes", type=float, default=15, help="for realtime")
     option("--victoria-metrics", default="victoria-metrics", metavar="PATH", help="the program")
     option("--influxd", default="influxd", metavar="PATH", help="the program, or '' to leave it out")
+    option("--other", metavar="PATH", help="the vdiscope command of another build, for month")
     options = parser.parse_args()
     for row in set(options.rows) - set(ROWS):
         parser.error(f"{row} is not one of {', '.join(ROWS)}")

@@ -28,11 +28,13 @@ var (
 	address     = flag.String("address", "", "the server's HOST:PORT")
 	token       = flag.String("token", "", "the write token")
 	connections = flag.Int("connections", 1, "for send")
+	sharing     = flag.Int("sharing", 1, "for live: agents on each connection")
 	seed        = flag.Uint64("seed", 1, "")
 	hosts       = flag.Int("hosts", 1, "")
 	seats       = flag.Int("seats", 10, "the most sessions on a host")
 	catalogOnly = flag.Bool("catalog", false, "only the machines' counters that the catalog reads")
-	start       = flag.Uint64("start", 0, "for make: seconds since 1970")
+	start       = flag.Uint64("start", 0, "the first collection, in seconds since 1970")
+	ahead       = flag.Int64("ahead", 0, "for live: seconds by which the agents' clocks are ahead")
 	seconds     = flag.Uint64("seconds", 60, "")
 	interval    = flag.Uint64("interval", 10, "seconds between collections")
 	batchLines  = flag.Int("lines", 0, "for make: lines in a body, or 0 for one body a collection")
@@ -95,6 +97,7 @@ func makeBodies(f fleet) any {
 }
 
 type client struct {
+	sync.Mutex
 	conn    net.Conn
 	reader  *bufio.Reader
 	retries int
@@ -175,19 +178,24 @@ func sendLive(f fleet) any {
 	var agents sync.WaitGroup
 	var tally sync.Mutex
 	first := (uint64(time.Now().Unix()) / *interval + 1) * *interval
+	if *start > 0 {
+		first = *start
+	}
+	clients := make([]client, *hosts)
 	for machine := range *hosts {
 		agents.Add(1)
 		go func() {
 			defer agents.Done()
-			var c client
+			c := &clients[machine / *sharing]
 			jitter := time.Duration(uniform(f.seed, uint64(machine)) * float64(*interval) * 1e9)
 			for second := first; second < first+*seconds; second += *interval {
-				due := time.Unix(int64(second), 0).Add(jitter)
+				due := time.Unix(int64(second)-*ahead, 0).Add(jitter)
 				time.Sleep(time.Until(due))
 				s, made := <-scratches, totals{}
 				s.text, made = f.collect(s.text[:0], machine, second)
 				body := pack(s.packer, s.text)
 				scratches <- s
+				c.Lock()
 				c.retries = 0
 				c.post(body)
 				tally.Lock()
@@ -195,6 +203,7 @@ func sendLive(f fleet) any {
 				result.Retries += c.retries
 				waits = append(waits, time.Since(due).Seconds())
 				tally.Unlock()
+				c.Unlock()
 			}
 		}()
 	}
