@@ -184,7 +184,7 @@ def _worst_table(capture: Capture) -> Table:
 
 def worst_section(capture: Capture) -> Section:
     drawn = [each for each in capture.worst[:_MOST_PLOTS] if each.counter.samples > 1]
-    traces = {}
+    traces: dict[int, tuple[timedelta | None, pl.DataFrame]] = {}
     # Each query reads all samples, so those that are drawn alike share one.
     for fits in (True, False):
         if group := [each.counter for each in drawn if (each.counter.samples <= _POINTS_IN_A_PLOT) == fits]:
