@@ -482,7 +482,9 @@ def test_a_poll_that_is_killed_goes_on_where_it_was(data, site, tmp_path):
 
 def test_without_a_server_poll_runs_a_collector_with_tls_until_it_is_stopped(data, site):
     with HorizonMock(site) as mock:
-        configure(data, mock, '[tls]\ncertificate = "own.pem"\nkey = "own.pem"')
+        folder = configure(data, mock, '[tls]\ncertificate = "own.pem"\nkey = "own.pem"').create()
+        # As if a server ran only the jobs.
+        (jobs := FileLock(folder.state / "serve-jobs.lock")).acquire()
         trustme.CA().issue_cert("vdiscope.invalid").private_key_and_cert_chain_pem.write_to_path(
             data / "own.pem"
         )
@@ -492,6 +494,7 @@ def test_without_a_server_poll_runs_a_collector_with_tls_until_it_is_stopped(dat
             first = polling.stderr.readline()
             polling.terminate()
             assert "site: read" in first and polling.stderr.read() == ""
+        jobs.release()
         assert polling.returncode == 0 and not mock.logins
         assert stored_events(data) == wanted_events(mock)
 
