@@ -78,6 +78,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     site = simulated_site(options.machines, now(), seed=options.seed)
-    with CitrixMock(site) as mock:
+    with CitrixMock(site, page_size=1000) as mock:
         poll(options.work / "broker", mock)
     compare(options.work / "broker", site.truth)

@@ -3,17 +3,17 @@
 A session that ends today may have begun last week. Only the minutes from its end on are worked out again.
 """
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import polars as pl
 
-from vdiscope.model.brokers.tables import EVENTS, LONGEST_SESSION, POLLS, SPANS, STATES, latest
+from vdiscope.model.brokers.tables import EVENTS, LONGEST_SESSION, POLLS, READINGS, SPANS, latest
 from vdiscope.model.formulas import MAX_GAP
-from vdiscope.periods import ALL_TIME, HOUR, MINUTE, Period, now, union
-from vdiscope.store.declaration import Output, Work
+from vdiscope.periods import ALL_TIME, HOUR, MINUTE, Period, union
+from vdiscope.store.declaration import NO_TIME, Output, Work
 from vdiscope.store.derived import conformed, during
 
-_START, _UNTIL = pl.col("start"), pl.col("until")
+_TIME, _START, _UNTIL = pl.col("time"), pl.col("start"), pl.col("until")
 
 
 def store(work: Work, output: Output, frames: list[pl.DataFrame], reach: timedelta = MAX_GAP) -> None:
@@ -48,31 +48,41 @@ def _of_records(work: Work, output: Output, new: pl.DataFrame, differing: pl.Dat
     near = work.period.widened(LONGEST_SESSION, LONGEST_SESSION)
     versions = work.read(output.name, near, list(output.columns), where=chosen)
     then = pl.concat([versions.filter(~during(work.period)), new.filter(chosen)])
-    changed = _differing(*(latest(rows).drop("time") for rows in (versions, then)))
-    goes_on = (
-        pl.min_horizontal(pl.lit(now()), work.period.end + LONGEST_SESSION) if output is SPANS else _START
-    )
+    changed = _differing(*(_bounded(work, latest(rows), output).drop("time") for rows in (versions, then)))
     return _periods(
-        changed.with_columns(_UNTIL.fill_null(goes_on))
-        .group_by(pl.exclude("until"))
+        changed.group_by(pl.exclude("until"))
         # A record that is there before and after has only its end moved.
         .agg(first=pl.when(pl.len() == 2).then(_UNTIL.min()).otherwise(_START.first()), until=_UNTIL.max())
         .select(start=pl.col("first") - MINUTE, until=_UNTIL + 5 * MINUTE)
     )
 
 
+def _bounded(work: Work, records: pl.DataFrame, output: Output) -> pl.DataFrame:
+    """With the time in which each can count. What lies after the last poll is done when the next one comes."""
+    if output is EVENTS:
+        return records.with_columns(_UNTIL.fill_null(_START))
+    last_poll = max((file.period.end for file in work.tables[POLLS.name].files()), default=ALL_TIME.start)
+    until = _UNTIL.fill_null(pl.min_horizontal(max(last_poll, work.period.end), _TIME + LONGEST_SESSION))
+    return records.with_columns(until, start=pl.max_horizontal(_START, _TIME - LONGEST_SESSION))
+
+
 def _of_polls(work: Work, differing: pl.DataFrame) -> list[Period]:
-    """From each broker's poll before, or else from the start of its history."""
+    """From each broker's poll before. Its first makes all its history count."""
     earlier = work.read(POLLS.name, Period(ALL_TIME.start, work.period.start))
     before = dict(earlier.group_by("broker").agg(pl.col("time").max()).iter_rows())
-    ends = differing.group_by("broker").agg(pl.col("time").max()).iter_rows()
-    return [Period(before.get(broker) or _first_record(work, end), end + MINUTE) for broker, end in ends]
+    changed = []
+    for broker, end in differing.group_by("broker").agg(pl.col("time").max()).iter_rows():
+        changed += [Period(before[broker], end + MINUTE)] if broker in before else _history(work, broker)
+    return changed
 
 
-def _first_record(work: Work, default: datetime) -> datetime:
-    starts = (work.read(each.name, ALL_TIME, ["start"])["start"].min() for each in (SPANS, EVENTS))
-    states = [file.period.start for file in work.tables[STATES.name].files()[:1]]
-    return min([default, *states, *(each for each in starts if isinstance(each, datetime))]) - HOUR
+def _history(work: Work, broker: str) -> list[Period]:
+    names, own = ["time", "start", "until"], pl.col("broker") == broker
+    spans = (
+        _bounded(work, work.read(each.name, ALL_TIME, names, where=own), each) for each in (SPANS, EVENTS)
+    )
+    readings = [file.period.widened(NO_TIME, HOUR) for file in work.tables[READINGS.name].files()]
+    return union([*_periods(pl.concat(spans)), *readings])
 
 
 def _periods(spans: pl.DataFrame) -> list[Period]:
