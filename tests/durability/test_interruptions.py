@@ -117,6 +117,8 @@ def test_a_clock_that_jumps_about_hides_no_finding_and_spreads_no_other_file(dat
     assert rows(data, "SELECT rule, ended_at FROM findings WHERE host = 'right'") == [
         {"rule": "cpu_high", "ended_at": None}
     ]
+    # A stop has a time limit, and leaves the rest of a backlog for the next start.
+    derive(data)
     assert rows(data, COUNTS) == [{"samples": len(lines) + 1, "minutes": len(lines) + 1}]
     starting = [
         file.period.end - earlier
