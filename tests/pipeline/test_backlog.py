@@ -9,7 +9,7 @@ from vdiscope.engine import batching, cycle
 from vdiscope.engine.cycle import Jobs
 from vdiscope.engine.derive import Deriver
 from vdiscope.engine.ledger import Ledger
-from vdiscope.periods import DAY, MINUTE, floor, now
+from vdiscope.periods import DAY, MINUTE, Period, floor, now, without
 
 FOUND = "SELECT host FROM findings WHERE rule = 'cpu_high'"
 
@@ -101,3 +101,20 @@ def test_sparse_samples_are_done_in_steps_that_give_the_same_rows(tmp_path, monk
     stepped = fill(tmp_path / "stepped", lines)
     query = "SELECT time, host, cpu_pct, seconds FROM stored.host_minutes ORDER BY ALL"
     assert len(rows(whole, query)) == 80 and rows(stepped, query) == rows(whole, query)
+
+
+def test_a_day_that_starts_quietly_is_not_begun_again_and_again(data, monkeypatch):
+    # The day before is still owed when the quiet hours are done, and they are too few to keep the two apart.
+    minutes = [-700, 0, *range(600, 640)]
+    store_live(data, "".join(windows("a", at(minute), cpu=5) for minute in minutes[:2]))
+    store_live(data, "".join(windows("a", at(minute), cpu=5) for minute in minutes[2:]))
+    monkeypatch.setattr(batching, "_RAW_ROWS_AT_ONCE", 10)
+    jobs = Jobs(DataFolder.at(data))
+    batcher = batching.Batcher(
+        jobs.tables, next(job for job in jobs.tables.jobs if job.name == "host_minutes")
+    )
+    left = [Period(at(-700), at(640))]
+    while left:
+        window = batcher.next_window(left)
+        assert window.within(left)
+        left = without(left, [window])

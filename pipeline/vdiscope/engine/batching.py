@@ -44,7 +44,9 @@ class Batcher:
         last_day = floor(run.end - MICROSECOND, DAY)
         days = min(LONGEST_WINDOW // DAY, (last_day - floor(run.start, DAY)) // DAY + 1)
         while True:
-            window = Period(max(run.start, last_day - (days - 1) * DAY), run.end)
+            # It starts with time that is owed. A part that is done would otherwise be chosen again for ever.
+            owed = Period(max(run.start, last_day - (days - 1) * DAY), run.end).within(periods)
+            window = Period(owed[0].start, run.end)
             if days == 1 or (parts := self.parts(window)) <= 1:
                 return next(self._split(window))
             days = max(min(days - 1, int(days / parts)), 1)

@@ -159,10 +159,13 @@ class Deriver:
         present = now()
         fresh = Period(present - _PRESENT, present + _PRESENT).within(dirty)
         job = max(self._tables.jobs, key=lambda job: job.look_back)
-        batcher, room = Batcher(self._tables, job), 1.0
+        batchers, room = (
+            [Batcher(self._tables, each) for each in self._tables.jobs if SAMPLES in each.inputs],
+            1.0,
+        )
         for period in sorted(without(dirty, fresh), key=lambda each: abs(present - each.end)):
             # Each day also costs files, however few rows it has.
-            room -= batcher.parts(period.widened(NO_TIME, job.look_back))
+            room -= max(each.parts(period.widened(NO_TIME, job.look_back)) for each in batchers)
             room -= (1 + (period.end - period.start) / DAY) / 16
             if room < 0:
                 break
