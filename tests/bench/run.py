@@ -18,6 +18,8 @@ ROWS = [
     "ingest",
     "size",
     "fleet_queries",
+    "large_fleet_queries",
+    "dashboards_at_once",
     "raw_queries",
     "esxtop_import",
     "wide_report",

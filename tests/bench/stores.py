@@ -13,10 +13,10 @@ from vdiscope.engine.cycle import Jobs
 END = START + timedelta(days=30, hours=12, minutes=30)
 
 
-def history(options, *, hosts, days, end=END):
+def history(options, *, hosts, days, end=END, interval=60):
     seconds = round(days * 86400)
     start = end - timedelta(seconds=seconds)
-    return bodies(options, hosts=hosts, start=start, seconds=seconds, interval=60, catalog=True)
+    return bodies(options, hosts=hosts, start=start, seconds=seconds, interval=interval, catalog=True)
 
 
 def settle(data):
@@ -25,8 +25,8 @@ def settle(data):
     jobs.tidy()
 
 
-def store(options, *, hosts, days):
-    sent = history(options, hosts=hosts, days=days)
+def store(options, *, hosts, days, interval=60):
+    sent = history(options, hosts=hosts, days=days, interval=interval)
 
     def make(folder):
         data = folder / "data"

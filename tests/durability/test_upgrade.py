@@ -94,6 +94,8 @@ def assert_worked_out_again(data):
         "SELECT iops_per_user FROM hosts_between('2026-03-02 10:00', '2026-03-02 10:59') WHERE host = 'rds1'"
     )
     assert rows(data, frozen) == [close_to({"iops_per_user": 240 / 30})]
+    pooled = "SELECT iops_per_user FROM fleet_hours WHERE pool = 'office' AND time = '2026-03-02 10:00'"
+    assert rows(data, pooled) == [close_to({"iops_per_user": 240 / 30})]
     assert rows(data, "SELECT max(users) AS most FROM users_between('2026-03-02', '2026-03-03')") == [
         {"most": 20}
     ]

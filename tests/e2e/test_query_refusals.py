@@ -16,7 +16,7 @@ from harness import READ_TOKEN, WRITE_TOKEN, Served, fill, wait_for
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.query import Query
 from vdiscope.server.flight import held
-from vdiscope.server.flight.engine import locked_database
+from vdiscope.server.flight.database import locked_database
 from vdiscope.server.flight.refusal import Refusal
 from vdiscope.server.flight.wire import Result
 

@@ -17,6 +17,8 @@ VIEWS = [
     "machines",
     "host_minutes",
     "host_hours",
+    "fleet_minutes",
+    "fleet_hours",
     "instance_minutes",
     "user_minutes",
     "timings",

@@ -164,3 +164,5 @@ def test_rows_whose_samples_have_passed_the_retention_are_erased_too(data):
     assert rows(data, "SELECT user_name FROM timings") == [{"user_name": "ben"}]
     assert [row["time"] for row in rows(data, "FROM host_minutes ORDER BY time")] == [at(0), at(130)]
     assert [row["time"] for row in rows(data, "FROM host_hours")] == [at(120)]
+    assert [row["time"] for row in rows(data, "FROM fleet_minutes ORDER BY time")] == [at(0), at(130)]
+    assert [row["time"] for row in rows(data, "FROM fleet_hours")] == [at(120)]

@@ -91,15 +91,12 @@ class Grafana:
     def query(self, target, period, **variables):
         """`period` is a start and an end, and each variable a list of the chosen values."""
         start, end = period
-        wanted = (end - start) / timedelta(minutes=1) / 500
         request = {
-            "rawSql": re.sub(
-                r"\$\{(\w+):sqlstring\}", lambda found: _sql(variables[found[1]]), target["rawSql"]
-            ),
+            "rawSql": _with_variables(target["rawSql"], variables),
             "format": target["format"],
             "from": start.astimezone(_LOCAL).isoformat(),
             "to": end.astimezone(_LOCAL).isoformat(),
-            "intervalMs": 60_000 * min(_INTERVAL_MINUTES, key=lambda minutes: abs(minutes - wanted)),
+            "intervalMs": 1000 * _interval_seconds(period),
         }
         print(json.dumps(request), file=self._process.stdin, flush=True)
         reply = json.loads(self._process.stdout.readline())
@@ -141,6 +138,29 @@ class Grafana:
 
     def __exit__(self, *error):
         self._process.communicate()
+
+
+def expanded(sql, period, variables):
+    """The text that the back end would send, for those who time the query server alone."""
+    start, end = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in period)
+    macros = {
+        "$__timeFrom()": f"cast('{start}' as timestamp)",
+        "$__timeTo()": f"cast('{end}' as timestamp)",
+        "$__timeFilter(time)": f"time >= '{start}' AND time <= '{end}'",
+        "$__interval": f"interval '{_interval_seconds(period)} second'",
+    }
+    for macro, text in macros.items():
+        sql = sql.replace(macro, text)
+    return _with_variables(sql, variables)
+
+
+def _interval_seconds(period):
+    wanted = (period[1] - period[0]) / timedelta(minutes=1) / 500
+    return 60 * min(_INTERVAL_MINUTES, key=lambda minutes: abs(minutes - wanted))
+
+
+def _with_variables(sql, variables):
+    return re.sub(r"\$\{(\w+):sqlstring\}", lambda found: _sql(variables[found[1]]), sql)
 
 
 def _sql(values):

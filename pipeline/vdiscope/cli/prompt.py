@@ -67,10 +67,10 @@ def is_whole(text: str) -> bool:
 def _refresh(
     connection: duckdb.DuckDBPyConnection, latest: Latest, defined: Mapping[str, str]
 ) -> Mapping[str, str]:
-    wanted = latest.statements()
+    wanted = latest.snapshot().statements
     # A cursor is outside the user's transaction, and unmoved by their USE.
     with connection.cursor() as cursor:
-        for statement in changes(defined, wanted):
+        for statement in changes(defined, wanted).values():
             cursor.execute(statement)
     return wanted
 

@@ -9,6 +9,7 @@ from vdiscope.detect.leaks import leak_jobs
 from vdiscope.detect.notification_job import NOTIFICATIONS
 from vdiscope.model.brokers.jobs import BROKER_JOBS
 from vdiscope.model.changes import CHANGES
+from vdiscope.model.fleet import fleet_jobs
 from vdiscope.model.jobs import model_jobs
 from vdiscope.model.process_job import process_job
 from vdiscope.store.declaration import LOGIC, SAMPLES, Job, Output, columns
@@ -28,6 +29,7 @@ class Tables(dict[str, Table]):
             [
                 *BROKER_JOBS,
                 *model_jobs(site),
+                *fleet_jobs(site.catalog),
                 CHANGES,
                 process_job(site),
                 *leak_jobs(),

@@ -22,6 +22,7 @@ from vdiscope.definitions.site import Site
 from vdiscope.detect.upgrade import upgrade_from_format_1
 from vdiscope.engine.batching import Batcher
 from vdiscope.engine.derive import Deriver
+from vdiscope.engine.fleet_sums import add_up_again
 from vdiscope.engine.ledger import Ledger
 from vdiscope.engine.tables import Tables
 from vdiscope.model.expressions import DAY_OF, NAME_STEM
@@ -72,6 +73,7 @@ def _upgrade(tables: Tables, site: Site) -> None:
     for days in reversed([*batcher.windows(union(each.aligned(HOUR) for each in held))]):
         beat()
         _figures(tables, site.catalog, days)
+        add_up_again(tables, site, days)
         _timings(tables, days)
         if time.monotonic() >= due:
             Deriver(tables, site, Ledger.load(folder)).take_in()

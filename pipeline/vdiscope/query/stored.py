@@ -39,6 +39,10 @@ class Stored:
                 self._statements |= _creating({table.name: _derived(table)})
         return {name: each for name, each in self._statements.items() if only is None or name in only}
 
+    def derived_files(self) -> list[tuple[Table, list[TableFile]]]:
+        """The files that the last `statements` named."""
+        return [(table, self._listed[table.name]) for table in self._tables.derived]
+
     def _changed(self, table: Table) -> bool:
         if table.name not in self._listed:
             damage.quarantine(table)

@@ -9,6 +9,7 @@ import logging
 import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -45,6 +46,13 @@ class View:
     def column_comments(self) -> dict[str, str]:
         return dict(_COLUMN.findall(self.query))
 
+    @property
+    def stored_columns(self) -> list[str]:
+        """Its columns, if it only chooses them from the stored table of its name."""
+        chosen = rf'\s*SELECT((?:\s+"?\w+"?,)+)\s+FROM stored\.{self.name}\s*'
+        found = re.fullmatch(chosen, re.sub("--.*", "", self.query))
+        return re.findall(r"\w+", found[1]) if found else []
+
 
 def connect_to(folder: DataFolder, site: Site | None = None) -> duckdb.DuckDBPyConnection:
     return _connect(folder, view_script(folder, site))
@@ -52,16 +60,24 @@ def connect_to(folder: DataFolder, site: Site | None = None) -> duckdb.DuckDBPyC
 
 def connect_for(folder: DataFolder, query: str) -> duckdb.DuckDBPyConnection:
     """A connection with only the views and macros that `query` names, which is quicker to make."""
-    words = _words(query)
-    if any(map(_LOOKS_AROUND.fullmatch, words)):
+    if (words := words_reached(query)) is None:
         return connect_to(folder)
-    unused = {path.stem: path for pattern in ("*.sql", "macros/*.sql") for path in SQL_FOLDER.glob(pattern)}
-    count = len(unused)
-    while named := words & unused.keys():
-        for name in named:
-            words |= _words(re.sub("--.*", "", unused.pop(name).read_text(encoding="utf-8")))
-    needed = len(unused) < count or "stored" in words
+    needed = words & _words_by_file().keys() or "stored" in words
     return _connect(folder, view_script(folder, only=words) if needed else "")
+
+
+def words_reached(query: str) -> set[str] | None:
+    """The words of `query`, and of the views and macros that it reaches. None if it may reach any."""
+    words, unused = words_in(query), dict(_words_by_file())
+    if any(map(_LOOKS_AROUND.fullmatch, words)):
+        return None
+    while named := words & unused.keys():
+        words.update(*map(unused.pop, named))
+    return words
+
+
+def words_in(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", sql.lower()))
 
 
 def view_script(folder: DataFolder, site: Site | None = None, only: Container[str] | None = None) -> str:
@@ -87,11 +103,7 @@ def public_statements(catalog: Catalog, only: Container[str] | None = None) -> I
     from vdiscope.store.table import sql_text
 
     extremes = rollup.extremes(catalog)
-    as_hours = [
-        "*",
-        "time AS first_minute, time AS last_minute, 1 AS presence, users * minutes AS cost_weight",
-        *(f'"{figure}" AS "{column}"' for column, figure in extremes.items()),
-    ]
+    as_hours = ["*", *(f'{value} AS "{name}"' for name, value in minutes_as_hours(catalog).items())]
     expansions = {
         f"rollup_{name}": rollup.rollup_sql(catalog, name) for name in (*catalog.figures, *extremes)
     }
@@ -109,12 +121,26 @@ def public_statements(catalog: Catalog, only: Container[str] | None = None) -> I
                 yield f'COMMENT ON COLUMN {view.name}."{column}" IS {sql_text(comment)}'
 
 
+def minutes_as_hours(catalog: Catalog) -> dict[str, str]:
+    """The columns that a row of minutes lacks beside one of hours, each with its SQL."""
+    from vdiscope.model.rollup import extremes
+
+    return {
+        "first_minute": "time",
+        "last_minute": "time",
+        "presence": "1",
+        "cost_weight": "users * minutes",
+        **{column: f'"{figure}"' for column, figure in extremes(catalog).items()},
+    }
+
+
 def macros() -> dict[str, str]:
     return {path.stem: path.read_text(encoding="utf-8") for path in sorted(SQL_FOLDER.glob("macros/*.sql"))}
 
 
 def views(catalog: Catalog) -> list[View]:
-    from vdiscope.model.rollup import extremes
+    from vdiscope.model.fleet import fleet_figures
+    from vdiscope.model.rollup import extremes, weight_column
 
     peaks = [
         catalog.figures[figure].model_copy(
@@ -127,6 +153,10 @@ def views(catalog: Catalog) -> list[View]:
     ]
     expansions = {
         "metrics": _columns(catalog.figures.values()),
+        "fleet_metrics": "\n".join(
+            f"{_columns([catalog.figures[name]])}\n{weight_column(name)},  -- The weight of `{name}`."
+            for name in fleet_figures(catalog)
+        ),
         "peaks": _columns(peaks),
         "session_metrics": _columns(catalog.session_metrics.values()),
     }
@@ -154,8 +184,10 @@ def _connect(folder: DataFolder, script: str) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _words(sql: str) -> set[str]:
-    return set(re.findall(r"\w+", sql.lower()))
+@cache
+def _words_by_file() -> dict[str, set[str]]:
+    paths = (path for pattern in ("*.sql", "macros/*.sql") for path in SQL_FOLDER.glob(pattern))
+    return {path.stem: words_in(re.sub("--.*", "", path.read_text(encoding="utf-8"))) for path in paths}
 
 
 def _columns(metrics: Iterable[Metric]) -> str:

@@ -174,15 +174,16 @@ class Table:
             if folder not in in_use and len(self.storage.names(f"{self.key}/{folder}")) == 1:
                 self.storage.delete([f"{self.key}/{path}"])
 
-    def parquet_sql(self, files: Sequence[TableFile]) -> str:
+    def parquet_sql(self, files: Sequence[TableFile], names: Sequence[str] | None = None) -> str:
         """A DuckDB relation of `files`, after `storage.attach`. A column that an older file lacks is NULL."""
+        columns = {name: self.columns[name] for name in names or self.columns}
         if not files:
-            empty = (f'NULL::{SQL_TYPES[kind]} AS "{name}"' for name, kind in self.columns.items())
+            empty = (f'NULL::{SQL_TYPES[kind]} AS "{name}"' for name, kind in columns.items())
             return f"(SELECT {', '.join(empty)} LIMIT 0)"
         paths = ", ".join(sql_text(_literal_glob(self.storage.url(self.key_of(file)))) for file in files)
         fields = {
             name: {"name": name, "type": SQL_TYPES[kind], "default_value": None}
-            for name, kind in self.columns.items()
+            for name, kind in columns.items()
         }
         # With the columns named, making a view opens no file, so a damaged one fails only those who read it.
         schema = f"{sql_text(json.dumps(fields))}::JSON::MAP(VARCHAR, {_FIELD})"

@@ -10,9 +10,10 @@ from datetime import datetime
 import polars as pl
 
 from vdiscope.engine.cycle import Jobs
+from vdiscope.engine.fleet_sums import add_up_again
 from vdiscope.engine.ledger import Ledger
 from vdiscope.ingest.forget import raw
-from vdiscope.ingest.forget.subjects import Subject
+from vdiscope.ingest.forget.subjects import Machine, Subject
 from vdiscope.periods import DAY, MICROSECOND, Period, now, to_micros
 from vdiscope.store import derived
 from vdiscope.store.declaration import NO_TIME
@@ -78,6 +79,11 @@ class Erasure:
                     own, changed, redacted = self._rules(table)
                     kept = derived.read(table, day, where=changed & ~own).with_columns(**redacted)
                     derived.replace(table, day, kept, only=own | changed)
+        if isinstance(self._subject, Machine):
+            for day in self._days(self._jobs.tables["fleet_hours"]):
+                with jobs_lock(folder):
+                    if day.start < Ledger.load(folder).recomputable.start:
+                        add_up_again(self._jobs.tables, self._jobs.site, day)
 
     def finish(self, progress: Progress) -> None:
         self._jobs.derive(progress=progress)

@@ -5,7 +5,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -16,14 +16,12 @@ import pyarrow as pa
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.query import Query
-from vdiscope.query.views import macros, new_database
-from vdiscope.server.flight import guard, wire
+from vdiscope.query.latest import Snapshot
+from vdiscope.server.flight import wire
+from vdiscope.server.flight.database import Database
 from vdiscope.server.flight.refusal import Refusal
 from vdiscope.server.signals import leave_the_console_to_the_supervisor
-from vdiscope.store.opening import storage_of
 
-# Grafana's query builder looks for tables in this schema only.
-SCHEMA = "iox"
 # How Grafana writes `$__timeFrom` and `$__timeTo`. DuckDB would drop the offset, and shift the range by hours.
 _TIME_WITH_OFFSET = re.compile(r"cast\('(\d{4}-\d\d-\d\dT[\d:.]+[+-]\d\d:\d\d)' as timestamp\)")
 # In CPU time, which does not depend on how many other queries are running.
@@ -34,9 +32,9 @@ _POLL_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Task:
-    """`statements` bring the views up to date before `sql` runs."""
+    """`changes` bring the views up to date before `sql` runs."""
 
-    statements: Sequence[str]
+    changes: Snapshot
     sql: str
     parameters: Mapping[str, object]
     is_trial: bool = False
@@ -53,11 +51,11 @@ def serve(pipe: Connection, folder: DataFolder, limits: Query) -> None:
     with suppress(psutil.Error):
         # As low as the jobs, so that writes come first and findings are not starved.
         psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
-    connection, own_macros = locked_database(folder, limits), set(macros())
+    database = Database(folder, limits)
     with suppress(EOFError, ConnectionError):
         pipe.send(b"")
         while True:
-            pipe.send(_answer(connection, pipe.recv(), limits, own_macros))
+            pipe.send(_answer(database, pipe.recv(), limits))
 
 
 def too_much_memory(limits: Query) -> Refusal:
@@ -68,44 +66,22 @@ def too_much_memory(limits: Query) -> Refusal:
     )
 
 
-def locked_database(folder: DataFolder, limits: Query) -> duckdb.DuckDBPyConnection:
-    connection, storage = new_database(), storage_of(folder)
-    storage.attach(connection)
-    connection.execute("SET allowed_directories = ?", [[storage.url("tables")]])
-    connection.execute(f"""
-        CREATE SCHEMA {SCHEMA}; USE {SCHEMA};
-        CREATE MACRO database() AS '{SCHEMA}';
-        SET memory_limit = '{limits.max_memory_mb}MiB';
-        SET temp_directory = '';
-        SET parquet_metadata_cache = true;
-        SET python_enable_replacements = false;
-        SET autoload_known_extensions = false;
-        SET allow_persistent_secrets = false;
-        SET enable_external_access = false;
-        SET lock_configuration = true;
-    """)
-    return connection
-
-
 def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(0)
 
 
-def _answer(
-    connection: duckdb.DuckDBPyConnection, task: Task, limits: Query, own_macros: set[str]
-) -> wire.Result | Refusal | TooHeavy:
+def _answer(database: Database, task: Task, limits: Query) -> wire.Result | Refusal | TooHeavy:
     try:
-        for statement in task.statements:
-            connection.execute(statement)
-    except duckdb.Error as error:
-        return Refusal("unavailable", f"Cannot read the tables: {error}")
+        database.update(task.changes)
+    except Refusal as refusal:
+        return refusal
     sql = _TIME_WITH_OFFSET.sub(r"cast(cast('\1' as timestamptz) as timestamp)", task.sql)
     if not task.is_trial:
-        return _run(connection, sql, task.parameters, limits, own_macros)
-    with _interrupted_if_heavy(connection) as interrupted:
-        answer = _run(connection, sql, task.parameters, limits, own_macros)
+        return _run(database, sql, task.parameters, limits)
+    with _interrupted_if_heavy(database.connection) as interrupted:
+        answer = _run(database, sql, task.parameters, limits)
     return TooHeavy() if interrupted.is_set() and isinstance(answer, Refusal) else answer
 
 
@@ -132,15 +108,10 @@ def _interrupted_if_heavy(connection: duckdb.DuckDBPyConnection) -> Iterator[thr
 
 
 def _run(
-    connection: duckdb.DuckDBPyConnection,
-    sql: str,
-    parameters: Mapping[str, object],
-    limits: Query,
-    own_macros: set[str],
+    database: Database, sql: str, parameters: Mapping[str, object], limits: Query
 ) -> wire.Result | Refusal:
     try:
-        guard.check(connection, sql, own_macros)
-        return wire.result_of(connection.sql(sql, params=parameters or None), limits)
+        return wire.result_of(database.relation(sql, parameters), limits)
     except Refusal as refusal:
         return refusal
     except (duckdb.FatalException, duckdb.InternalException) as error:

@@ -21,8 +21,8 @@ _FORBIDDEN_FUNCTIONS = {"json_serialize_plan", "nextval", "setseed", "setval", "
 _ONLY_SELECT = "The query server runs only SELECT. `vdiscope sql` runs any statement."
 
 
-def check(connection: DuckDBPyConnection, sql: str, macros: set[str]) -> None:
-    """`macros` names our own, which may also stand where a table does."""
+def check(connection: DuckDBPyConnection, sql: str, macros: set[str]) -> dict[str, Any]:
+    """Gives the statement's tree. `macros` names our own, which may also stand where a table does."""
     if "\0" in sql:
         raise Refusal("invalid", "The query holds a NUL character.")
     [(tree,)] = connection.execute(
@@ -38,6 +38,7 @@ def check(connection: DuckDBPyConnection, sql: str, macros: set[str]) -> None:
         raise Refusal("invalid", f"Parser Error: {parsed['error_message']}")
     if (count := len(parsed["statements"])) != 1:
         raise Refusal("invalid", f"Send one statement at a time. This request has {count}.")
+    return dict(parsed["statements"][0])
 
 
 def _checked(node: dict[str, Any], macros: set[str]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from deltalake.exceptions import DeltaError
 
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.query import Query
-from vdiscope.query.latest import Latest, changes
+from vdiscope.query.latest import Latest, Snapshot
 from vdiscope.server.flight import engine
 from vdiscope.server.flight.lanes import Lanes
 from vdiscope.server.flight.refusal import Refusal
@@ -37,7 +37,7 @@ class Worker:
     def __init__(self, folder: DataFolder, limits: Query, *, is_express: bool = False) -> None:
         self._folder, self._limits, self._is_express = folder, limits, is_express
         self._process: Any = None
-        self._defined: Mapping[str, str] = {}
+        self._defined = Snapshot()
 
     @property
     def is_started(self) -> bool:
@@ -62,18 +62,18 @@ class Worker:
             self._process.kill()
             self._process.join()
             self._pipe.close()
-        self._process, self._defined = None, {}
+        self._process, self._defined = None, Snapshot()
 
     def run(
         self,
-        views: Mapping[str, str],
+        views: Snapshot,
         sql: str,
         parameters: Mapping[str, object],
         cancelled: Callable[[], bool],
     ) -> Result:
         try:
             self.start()
-            self._pipe.send(engine.Task(changes(self._defined, views), sql, parameters, self._is_express))
+            self._pipe.send(engine.Task(views.since(self._defined), sql, parameters, self._is_express))
             self._defined = views
             self._watch(cancelled)
             answer: Result | Refusal | engine.TooHeavy = self._pipe.recv()
@@ -152,12 +152,12 @@ class Workers:
     ) -> Result:
         self._taken_at[worker] = time.monotonic()
         try:
-            views = self._latest.statements()
+            views = self._latest.snapshot()
             try:
                 return worker.run(views, sql, parameters, cancelled)
             except Refusal as refusal:
                 # `forget` and a full disk delete replaced files at once, also from under a query.
-                if "IO Error" not in refusal.message or (newer := self._latest.statements()) == views:
+                if "IO Error" not in refusal.message or (newer := self._latest.snapshot()) == views:
                     raise
             self._taken_at[worker] = time.monotonic()
             return worker.run(newer, sql, parameters, cancelled)

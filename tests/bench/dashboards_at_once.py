@@ -1,0 +1,80 @@
+"""Each dashboard's panels and annotations, sent at once, on 90 days of a large estate with "All" machines chosen."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from fleet_queries import fetch
+from large_estate import DAYS, large_estate
+from measuring import Result, median_seconds, scratch, seconds_of
+from pytest import approx
+from stores import END
+
+import vdiscope
+from flight_client import connected
+from grafana_harness import DASHBOARDS, expanded
+from harness import Served
+from vdiscope.periods import DAY, HOUR
+
+REPEATS = 3
+
+
+def prepare(options):
+    return large_estate(options)
+
+
+def own_range(dashboard):
+    age = dashboard["time"]["from"].removeprefix("now-")
+    return int(age[:-1]) * {"h": HOUR, "d": DAY}[age[-1]]
+
+
+def _sql(text, period, chosen):
+    """The estate's last minute stands for the present, so the panels that show it have rows."""
+    return expanded(text, period, chosen).replace("now()", f"TIMESTAMPTZ '{END}'")
+
+
+def queries(dashboard, period, ask):
+    """By title. The variable's own query goes first, as in Grafana, and is not among them."""
+    chosen = {}
+    for variable in dashboard["templating"].get("list", []):
+        offered = ask(_sql(variable["query"]["query"], period, {})).column(0).to_pylist()
+        chosen[variable["name"]] = offered if variable.get("includeAll") else offered[-1:]
+    targets = {each["name"]: each["target"] for each in dashboard["annotations"]["list"]}
+    targets |= {
+        panel["title"]: target for panel in dashboard["panels"] for target in panel.get("targets", [])
+    }
+    return {title: _sql(target["rawSql"], period, chosen) for title, target in targets.items()}
+
+
+def _check(title, ours, plain):
+    """Rows that tie may come in any order, so each column of numbers is compared by its sum."""
+    assert (ours.column_names, len(ours)) == (plain.column_names, len(plain)), title
+    numbers = [field.name for field in plain.schema if field.type == pa.float64()]
+    sums = [[pc.sum(table[name], min_count=0).as_py() for name in numbers] for table in (ours, plain)]
+    assert sums[0] == approx(sums[1], rel=1e-9), title
+
+
+def _at_once(ask, asked):
+    with ThreadPoolExecutor(len(asked)) as threads:
+        return dict(zip(asked, threads.map(ask, asked.values()), strict=True))
+
+
+def measure(options):
+    with (
+        scratch(options, prepare(options)) as data,
+        Served(data, "--only", "query") as server,
+        connected(server) as client,
+        vdiscope.connect(data) as plain,
+    ):
+        ask = partial(fetch, client)
+        for name, dashboard in DASHBOARDS.items():
+            work = f"Dashboard {name}, {options.agents:,} machines"
+            asked = queries(dashboard, (END - own_range(dashboard), END), ask)
+            # This round also starts the workers.
+            for title, answer in _at_once(ask, asked).items():
+                _check(title, answer, plain.sql(asked[title]).to_arrow_table())
+            [seconds] = median_seconds(partial(_at_once, ask, asked), repeats=REPEATS)
+            yield Result(f"{work}: {dashboard['time']['from'].removeprefix('now-')}", "s", seconds, at_most=1)
+            asked = queries(dashboard, (END - DAYS * DAY, END), ask)
+            yield Result(f"{work}: {DAYS}d", "s", seconds_of(partial(_at_once, ask, asked)), at_most=1)
