@@ -15,6 +15,7 @@ from .queries import (
     POOL_AND_LAYER,
     TO,
     hosts_where,
+    pool_users_by_hour,
     series,
 )
 
@@ -85,7 +86,7 @@ def capacity() -> Dashboard:
         _busiest_hour_of_each_day(
             "Users, day by day",
             "Each pool's active sessions in its busiest hour. It counts all of each pool that has a chosen machine.",
-            f"""(FROM users_between(date_trunc('day', {FROM}), {TO}, hourly := true)
+            f"""(FROM ({pool_users_by_hour(f"date_trunc('day', {FROM})")})
     WHERE pool IN (SELECT pool FROM machines WHERE {CHOSEN}))""",
             "users",
             "pool",

@@ -24,6 +24,7 @@ from .queries import (
     FRESH,
     GOING_ON,
     HYPERVISOR,
+    MINUTES_OF_LAST_DAY,
     OVERLAPS_RANGE,
     TOP,
     USERS_BY_POOL,
@@ -35,7 +36,7 @@ _NONE = "None known. That is good news only while the newest data is minutes old
 
 # The last minutes before the newest data, since not every machine has sent the newest one yet.
 _LATEST = f"""time BETWEEN now() - INTERVAL 1 HOUR AND now() + INTERVAL 1 MINUTE AND {FRESH}
-    AND epoch(now() - time) / 60 <= {DATA_AGE_MINUTES} + 5"""
+    AND time >= (SELECT least(max(time) + INTERVAL 1 MINUTE, now()) - INTERVAL 5 MINUTE FROM {MINUTES_OF_LAST_DAY})"""
 _MACHINES_NOW = f"""(
     SELECT host, arg_max(role, time) AS role, arg_max(parent_host, time) AS parent_host, arg_max(users, time) AS users,
         arg_max(counts_users, time) AS counts_users
@@ -169,7 +170,9 @@ GROUP BY user_name, host HAVING arg_max(state, time) = 'active'""",
             unit=COUNT,
             name=["pool"],
         ),
-        metric_graph("Hypervisor CPU", "cpu_pct", "cpu_high", where=HYPERVISOR, host_opens="hypervisor"),
+        metric_graph(
+            "Hypervisor CPU", "cpu_pct", "cpu_high", where=HYPERVISOR, few=True, host_opens="hypervisor"
+        ),
         metric_graph("Input delay", "input_delay_ms", "input_delay", where="true", host_opens="session-host"),
         metric_graph("Disk latency", "disk_latency_ms", "disk_latency", where="true", host_opens="storage"),
         listing(

@@ -1,5 +1,7 @@
 """Dashboards for one kind of machine."""
 
+from functools import partial
+
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -48,6 +50,7 @@ _LOAD = (
     metric_column("Mean IOPS", "iops"),
     metric_column("Disk latency", "disk_latency_ms", "disk_latency"),
 )
+_graph_of_few = partial(metric_graph, few=True)
 _BUSIEST = '"Peak CPU" DESC NULLS LAST, 1'
 
 
@@ -74,7 +77,13 @@ def findings(on: str = CHOSEN) -> Panel:
 
 def _program_graph(title: str, about: str, column: str, unit: str) -> Panel:
     labels = {"host": "host", "process": "process"}
-    sql = series(f"{_PROGRAMS} AND process IS NOT NULL", f"sum({column}) / count(DISTINCT time)", labels)
+    rows = f"process_minutes WHERE {_LAST_DAY} AND process IS NOT NULL"
+    # A program never passes the sum of its highest minute in each session.
+    peaks = f"SELECT host, process, max({column}) AS most FROM {rows} GROUP BY host, process, user_name, session_id"
+    bounds = (
+        f"SELECT host, process, sum(greatest(most, 0)) AS bound FROM ({peaks} HAVING {CHOSEN}) GROUP BY ALL"
+    )
+    sql = series(rows, f"sum({column}) / count(DISTINCT time)", labels, bounds=bounds)
     description = (
         f"{about} In the last day of the range, the {TOP} programs that go highest. {_PROGRAMS_NEED}"
     )
@@ -135,16 +144,16 @@ def hypervisor() -> Dashboard:
             f"{totals(CHOSEN)} GROUP BY host",
             order=_BUSIEST,
         ),
-        metric_graph("CPU, adjusted for turbo", "cpu_pct", "cpu_high"),
-        metric_graph("CPU, nominal", "cpu_pct_nominal"),
-        metric_graph("CPU ready of the worst VM", "cpu_ready_pct", "cpu_ready"),
-        metric_graph("Users", "users"),
-        metric_graph("Memory in use", "mem_used_gb", width=8),
-        metric_graph("Ballooned memory", "mem_balloon_gb", "memory_balloon", width=8),
-        metric_graph("Swapping", "swap_in_kbps", "memory_swap", width=8),
-        metric_graph("Disk latency", "disk_latency_ms", "disk_latency", host_opens="storage", width=8),
-        metric_graph("IOPS", "iops", host_opens="storage", width=8),
-        metric_graph("Network", "net_kbps", width=8),
+        _graph_of_few("CPU, adjusted for turbo", "cpu_pct", "cpu_high"),
+        _graph_of_few("CPU, nominal", "cpu_pct_nominal"),
+        _graph_of_few("CPU ready of the worst VM", "cpu_ready_pct", "cpu_ready"),
+        _graph_of_few("Users", "users"),
+        _graph_of_few("Memory in use", "mem_used_gb", width=8),
+        _graph_of_few("Ballooned memory", "mem_balloon_gb", "memory_balloon", width=8),
+        _graph_of_few("Swapping", "swap_in_kbps", "memory_swap", width=8),
+        _graph_of_few("Disk latency", "disk_latency_ms", "disk_latency", host_opens="storage", width=8),
+        _graph_of_few("IOPS", "iops", host_opens="storage", width=8),
+        _graph_of_few("Network", "net_kbps", width=8),
         listing(
             "Their VMs, in the last two days of the range",
             "Each VM while it ran on these hypervisors, the busiest first.",
@@ -247,15 +256,15 @@ def web() -> Dashboard:
     probes = "kind IN ('http', 'broker')"
     target = {"host": "host", "target": "coalesce(name, kind)"}
     panels = [
-        metric_graph("ASP.NET queue", "aspnet_queue", "aspnet_queue", width=8),
-        metric_graph("Requests", "aspnet_requests_per_s", width=8),
-        metric_graph("Refused requests", "aspnet_rejected_per_min", "aspnet_rejections", width=8),
-        metric_graph("Wait in the queue", "aspnet_wait_ms", "aspnet_wait", width=8),
-        metric_graph("Execution time", "aspnet_execution_ms", "aspnet_execution", width=8),
-        metric_graph("CPU", "cpu_pct", "cpu_high", width=8),
+        _graph_of_few("ASP.NET queue", "aspnet_queue", "aspnet_queue", width=8),
+        _graph_of_few("Requests", "aspnet_requests_per_s", width=8),
+        _graph_of_few("Refused requests", "aspnet_rejected_per_min", "aspnet_rejections", width=8),
+        _graph_of_few("Wait in the queue", "aspnet_wait_ms", "aspnet_wait", width=8),
+        _graph_of_few("Execution time", "aspnet_execution_ms", "aspnet_execution", width=8),
+        _graph_of_few("CPU", "cpu_pct", "cpu_high", width=8),
         timing_graph("Web page answers", f"kind = 'http' AND {CHOSEN}", target, "http_slow", width=8),
         timing_graph("XML broker answers", f"kind = 'broker' AND {CHOSEN}", target, "broker_slow", width=8),
-        metric_graph("Busy broker threads", "broker_busy_threads", "broker_threads", width=8),
+        _graph_of_few("Busy broker threads", "broker_busy_threads", "broker_threads", width=8),
         timing_table("Probes", f"{probes} AND {CHOSEN}"),
         findings(),
     ]

@@ -142,14 +142,18 @@ def metric_graph(
     where: str = queries.CHOSEN,
     host_opens: str | None = None,
     width: int = 12,
+    few: bool = False,
 ) -> timeseries.Panel:
-    """A column of `host_minutes` by machine. Its unit, meaning and aggregate come from the catalog."""
+    """A column of `host_minutes` by machine. Its unit, meaning and aggregate come from the catalog.
+
+    With `few`, `where` leaves a small part of the estate, whose lines are quicker to work out than to choose from.
+    """
     entry = SITE.catalog.figures[metric]
     lowest = rule is not None and SITE.rules[rule].sign < 0
     description = f"{entry.about} The {queries.TOP} machines that go {'lowest' if lowest else 'highest'}."
     if entry.needs:
         description += f" It needs `{entry.needs}`."
-    sql = queries.series(queries.figures(where), queries.over_time(entry), {"host": "host"}, lowest=lowest)
+    sql = queries.host_series(metric, where, lowest=lowest, few=few)
     return graph(title, description, sql, unit=unit_of(metric), rule=rule, host_opens=host_opens, width=width)
 
 

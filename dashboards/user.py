@@ -75,13 +75,19 @@ def user() -> Dashboard:
         _program_graph("CPU of their programs", "cpu_pct", units.Percent),
         _program_graph("Memory of their programs", "mem_gb", units.Gibibytes),
         metric_graph(
-            "CPU of their hosts", "cpu_pct", "cpu_high", where=_THEIR_HOSTS, host_opens="session-host"
+            "CPU of their hosts",
+            "cpu_pct",
+            "cpu_high",
+            where=_THEIR_HOSTS,
+            few=True,
+            host_opens="session-host",
         ),
         metric_graph(
             "CPU ready of their hosts",
             "cpu_ready_pct",
             "cpu_ready",
             where=_THEIR_HOSTS,
+            few=True,
             host_opens="session-host",
         ),
         longest_waits(_USER),

@@ -4,8 +4,12 @@ SELECT time, pool, sum(users) AS users
 FROM (
     -- A row of a slow log counts in each of its minutes, and a machine that ran for a part of an hour for that part.
     SELECT time - to_minutes(unnest(range(minutes))) AS time, pool, users
-    FROM stored.host_minutes
-    WHERE NOT hourly AND counts_users AND time >= period_start::TIMESTAMPTZ AND time < period_end::TIMESTAMPTZ
+    FROM (
+        SELECT time, pool, minutes, sum(users) AS users
+        FROM stored.host_minutes
+        WHERE NOT hourly AND counts_users AND time >= period_start::TIMESTAMPTZ AND time < period_end::TIMESTAMPTZ
+        GROUP BY time, pool, minutes
+    )
     UNION ALL
     SELECT time, pool, users * presence
     FROM stored.host_hours

@@ -1,5 +1,6 @@
 """Each dashboard's panels and annotations, sent at once, on 90 days of a large estate with "All" machines chosen."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -7,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from fleet_queries import fetch
 from large_estate import DAYS, large_estate
-from measuring import Result, median_seconds, scratch, seconds_of
+from measuring import Result, median_seconds, say, scratch
+from pyarrow import flight
 from pytest import approx
 from stores import END
 
@@ -22,11 +24,6 @@ REPEATS = 3
 
 def prepare(options):
     return large_estate(options)
-
-
-def own_range(dashboard):
-    age = dashboard["time"]["from"].removeprefix("now-")
-    return int(age[:-1]) * {"h": HOUR, "d": DAY}[age[-1]]
 
 
 def _sql(text, period, chosen):
@@ -60,6 +57,17 @@ def _at_once(ask, asked):
         return dict(zip(asked, threads.map(ask, asked.values()), strict=True))
 
 
+def _seconds(ask, asked, repeats):
+    """A dashboard with a panel that passes one of the server's limits never loads."""
+    try:
+        return median_seconds(partial(_at_once, ask, asked), repeats=repeats)[0]
+    except flight.FlightError as error:
+        if "under [query]" not in str(error):
+            raise
+        say(error)
+        return math.inf
+
+
 def measure(options):
     with (
         scratch(options, prepare(options)) as data,
@@ -69,12 +77,11 @@ def measure(options):
     ):
         ask = partial(fetch, client)
         for name, dashboard in DASHBOARDS.items():
-            work = f"Dashboard {name}, {options.agents:,} machines"
-            asked = queries(dashboard, (END - own_range(dashboard), END), ask)
+            work, own = f"Dashboard {name}, {options.agents:,} machines", dashboard["time"]["from"][4:]
+            asked = queries(dashboard, (END - int(own[:-1]) * {"h": HOUR, "d": DAY}[own[-1]], END), ask)
             # This round also starts the workers.
             for title, answer in _at_once(ask, asked).items():
                 _check(title, answer, plain.sql(asked[title]).to_arrow_table())
-            [seconds] = median_seconds(partial(_at_once, ask, asked), repeats=REPEATS)
-            yield Result(f"{work}: {dashboard['time']['from'].removeprefix('now-')}", "s", seconds, at_most=1)
+            yield Result(f"{work}: its own {own}", "s", _seconds(ask, asked, REPEATS), at_most=1)
             asked = queries(dashboard, (END - DAYS * DAY, END), ask)
-            yield Result(f"{work}: {DAYS}d", "s", seconds_of(partial(_at_once, ask, asked)), at_most=1)
+            yield Result(f"{work}: all {DAYS}d", "s", _seconds(ask, asked, 1), at_most=1)

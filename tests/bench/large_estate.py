@@ -20,9 +20,13 @@ SIMULATED_MACHINES = 100
 DAYS = 90
 WEEK = 7 * DAY
 HISTORY = Period(floor(END, HOUR) - DAYS * DAY, END)
-# No panel reads further back in these, but for the minutes at the start of its range.
+# Of these, only the minutes at the start of a range, and the week of the published baselines, are read further back.
 KEPT = {
-    "host_minutes": [Period(HISTORY.start, HISTORY.start + HOUR), Period(END - WEEK, END)],
+    "host_minutes": [
+        *(Period(END - age, END - age + HOUR) for age in (DAYS * DAY, WEEK)),
+        Period(END - 2 * DAY, END),
+    ],
+    "fleet_minutes": [Period(END - DAY, END)],
     **{name: [Period(END - DAY, END)] for name in ("user_minutes", "process_minutes", "instance_minutes")},
 }
 _NAMES = {"host", "parent_host", "pool", "user_name", "incident_id"}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from itertools import product
 
 import pytest
@@ -12,10 +13,12 @@ from grafana_foundation_sdk.models import common, units
 from grafana_foundation_sdk.models.dashboard import Dashboard, FieldConfig
 from vdiscope.dashboards.export import GENERATED
 from vdiscope.dashboards.generate import generate
+from vdiscope.dashboards.queries import series
 
-from grafana_harness import ALERTS, DASHBOARDS, panel
+from grafana_harness import ALERTS, DASHBOARDS, expanded, panel
 from harness import READ_TOKEN, at, fill, rows, run
 from made_up import windows
+from vdiscope.query.views import macros, new_database
 
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=DASHBOARDS)
 
@@ -202,3 +205,28 @@ def test_users_by_pool_counts_slow_logs_and_desktops_that_come_and_go(data):
         assert {row["pool"]: row["users"] for row in found} == pytest.approx(
             {"logs": 40, "desks": 1}, rel=0.07
         )
+
+
+@pytest.mark.parametrize("lowest", [False, True])
+@pytest.mark.parametrize("minutes", [1, 5, 60])
+def test_leaving_out_lines_that_cannot_be_shown_changes_no_graph(minutes, lowest):
+    # Spikes make a machine's bound far higher than its means, and the idle machines tie.
+    rows = """(
+        SELECT TIMESTAMPTZ '2026-03-02 10:00' + to_minutes(minute) AS time, 'rds' || machine AS host, machine,
+            CASE WHEN hash(minute, machine) % 9 = 0 THEN NULL WHEN machine % 3 = 0 THEN 20
+                 WHEN hash(minute, machine) % 50 = 1 THEN 100 * (machine % 2)
+                 ELSE 10 + hash(machine) % 9 + hash(machine, minute) % 8 END AS cpu
+        FROM range(120) a(minute), range(60) b(machine))"""
+    period, step = (at(), at(120)), f"INTERVAL {minutes} MINUTE"
+    with new_database() as connection:
+        connection.execute(macros()["date_bin"])
+        for machines in (4, 60):
+            chosen = f"{rows} WHERE machine < {machines}"
+            bounds = f"SELECT host, {'min' if lowest else 'max'}(cpu) AS bound FROM {chosen} GROUP BY host"
+            graph = partial(series, chosen, "avg(cpu)", {"host": "host"}, lowest=lowest, step=step)
+            whole, pruned = (
+                connection.sql(expanded(sql, period, {})).order("time, host").fetchall()
+                for sql in (graph(), graph(bounds=bounds))
+            )
+            assert len(whole) == min(machines, 10) * (120 // minutes + 1)
+            assert pruned == whole

@@ -13,7 +13,7 @@ from vdiscope.query.narrowing.sources import Node, nodes_in
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?)?)?")
 _STEADY_CLASSES = {None, "CONSTANT", "CAST", "TYPE", "FUNCTION"}
 _STEADY_FUNCTIONS = re.compile(
-    r"[-+*]|now|greatest|least|trunc|date_trunc|to_(seconds|minutes|hours|days|weeks)"
+    r"[-+*]|now|greatest|least|trunc|date_trunc|last_hour|to_(seconds|minutes|hours|days|weeks)"
 )
 # Which side of a period `time <comparison> instant` bounds.
 _LOWER = {"COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO", "COMPARE_EQUAL"}
