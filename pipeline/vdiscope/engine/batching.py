@@ -1,11 +1,13 @@
 """Cuts work into windows that fit in memory, and no smaller, since each has a fixed cost."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import ceil
 
 from vdiscope._collector import most_rows
 from vdiscope.periods import DAY, MICROSECOND, Period, floor
 from vdiscope.store.declaration import SAMPLES, Job, TablesByName
+from vdiscope.store.memo import FileMemo
 from vdiscope.store.samples import LIVE, origin_of
 from vdiscope.store.table import TableFile, estimated_rows
 
@@ -16,6 +18,7 @@ _WIDE_ROWS_AT_ONCE = 400_000
 _FEW_ROWS = 200_000
 # Each day is a file to write and sync, however few rows it has.
 LONGEST_WINDOW = 64 * DAY
+_counted = defaultdict[str, FileMemo[int]](FileMemo)
 
 
 class Batcher:
@@ -23,7 +26,6 @@ class Batcher:
         self._job, self._tables, self._table = job, tables, tables[next(iter(job.inputs or job.looks_up))]
         self._looked_up = [(tables[name], most) for name, most in job.most_looked_up.items()]
         self._most = _RAW_ROWS_AT_ONCE if self._table.name == SAMPLES else _DERIVED_ROWS_AT_ONCE
-        self._counted: dict[TableFile, int] = {}
 
     def windows(self, periods: Sequence[Period]) -> Iterator[Period]:
         """All of `periods`, oldest first. They are in order, and in whole steps of the job's cadence."""
@@ -98,7 +100,9 @@ class Batcher:
         """A job reads under half of what agents send, and far less of an esxtop log."""
         if origin_of(file) == LIVE and file.rows < _FEW_ROWS:
             return file.rows
-        if file not in self._counted:
-            rows = most_rows(self._table.root / file.path, self._job.counters)
-            self._counted[file] = file.rows if rows is None else rows
-        return self._counted[file]
+        [rows] = _counted[self._job.name].of(self._table, [file], self._count, self._job)
+        return rows
+
+    def _count(self, file: TableFile) -> int:
+        rows = most_rows(self._table.root / file.path, self._job.counters)
+        return file.rows if rows is None else rows

@@ -86,7 +86,7 @@ class Capture:
 
     def traces(self, counters: Sequence[Counter], most: int) -> tuple[timedelta | None, pl.DataFrame]:
         """Series, second, low and high. Every sample if they fit, or else steps that keep their extremes."""
-        wanted = """(SELECT *, epoch(time) AS second FROM counter_readings($start, $end))
+        wanted = """(SELECT *, epoch_us(time) / 1e6 AS second FROM counter_readings($start, $end))
                     WHERE series IN (SELECT unnest($series::UBIGINT[]))"""
         series = [each.series for each in counters]
         if max(each.samples for each in counters) <= most:

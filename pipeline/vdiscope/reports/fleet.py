@@ -54,9 +54,9 @@ def _rows(
     scope: Scope, marks: dict[tuple[str, int], HeatCell], steps: Sequence[Period]
 ) -> dict[str, HeatRow]:
     means = scope.frame(
-        f"""SELECT host, floor(epoch(time - $first) / $seconds)::INTEGER, {scope.rollup("cpu_pct")}
+        f"""SELECT host, floor((epoch_ms(time) / 1000 - $first) / $seconds)::INTEGER, {scope.rollup("cpu_pct")}
             FROM stored.host_minutes WHERE time >= $start AND time < $end GROUP BY 1, 2""",
-        first=steps[0].start,
+        first=steps[0].start.timestamp(),
         seconds=(steps[0].end - steps[0].start).total_seconds(),
     )
     cells: dict[str, list[HeatCell]] = defaultdict(lambda: [HeatCell(None)] * len(steps))

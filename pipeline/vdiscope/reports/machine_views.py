@@ -154,7 +154,7 @@ def _windows(
         for each in figures
     )
     rows = scope.frame(
-        f"""SELECT place, floor((epoch(time) - first_second) / step_seconds)::INTEGER AS step, {columns}
+        f"""SELECT place, floor((epoch_ms(time) / 1000 - first_second) / step_seconds)::INTEGER AS step, {columns}
             FROM (SELECT * FROM {in_windows("stored.host_minutes")})
             JOIN (SELECT unnest($firsts::DOUBLE[]) AS first_second, unnest($seconds::DOUBLE[]) AS step_seconds,
                          unnest(range(len($firsts))) AS place) USING (place)

@@ -97,7 +97,7 @@ class Scope:
             f"""SELECT epoch_us(min(time)), epoch_us(max(time)), count(*)
                 FROM (SELECT time FROM host_minutes UNION ALL SELECT time FROM timings
                       UNION ALL SELECT time FROM connections)
-                WHERE {self.period.sql()} GROUP BY floor(epoch(time) / 3600) ORDER BY 1"""
+                WHERE {self.period.sql()} GROUP BY floor(epoch_ms(time) / 3.6e6) ORDER BY 1"""
         ).iter_rows()
         return [
             Stretch(

@@ -30,8 +30,15 @@ _SETTLED_AFTER_SECONDS = 60
 _MEASURED_AFTER_SECONDS = 1.5
 # A process that waits for a dead disk cannot even be killed.
 _KILL_SECONDS = 3
-# Polars' allocator then hands freed memory back sooner, which lowers a cycle's peak by about a twelfth.
-_ENVIRONMENTS = {"jobs": {"_RJEM_MALLOC_CONF": "muzzy_decay_ms:0"}}
+# Memory that a cycle frees is used again within it, and then handed back at once. Asking the system for it
+# each time takes a tenth of the jobs' CPU time. The first is for Polars' allocator, and the others for glibc's.
+_ENVIRONMENTS = {
+    "jobs": {
+        "_RJEM_MALLOC_CONF": "dirty_decay_ms:3000,muzzy_decay_ms:0",
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    }
+}
 # The others serve from threads and workers, whose CPU time says nothing of whether they are stuck.
 _TAKE_LONG_STEPS = ("jobs", "mail")
 

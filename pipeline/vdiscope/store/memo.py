@@ -21,8 +21,11 @@ class FileMemo(Generic[_Result]):
         basis: object = None,
     ) -> list[_Result]:
         """`basis` is all else that the results depend on."""
-        old_basis, old = self._known.get(table, (basis, {}))
-        known = {file: old[file] for file in table.files() if file in old} if old_basis is basis else {}
-        known |= {file: work_out(file) for file in files if file not in known}
-        self._known[table] = (basis, known)
+        old_basis, known = self._known.get(table, (basis, {}))
+        known = known if old_basis is basis else {}
+        if missing := [file for file in files if file not in known]:
+            if len(known) > 2 * len(listed := table.files()):
+                known = {file: known[file] for file in (*listed, *files) if file in known}
+            known |= {file: work_out(file) for file in missing}
+            self._known[table] = (basis, known)
         return [known[file] for file in files]
