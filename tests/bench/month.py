@@ -3,13 +3,14 @@
 With `--other`, each command is timed against that of another build.
 """
 
+import os
 import shutil
 from datetime import timedelta
 
 import numpy as np
 import polars as pl
 from load import START
-from measuring import Result, prepared, scratch, timed_command
+from measuring import Result, prepared, say, scratch, timed_command
 from pytest import approx
 
 from harness import VDISCOPE, rows
@@ -62,7 +63,11 @@ def _commands(options, program, file, check=lambda data: None):
         data, page, taken = folder / "data", folder / "report.html", {}
         commands = {"import": [file], "rebuild": [], "report": ["analysis", "--out", page, *period]}
         for name, arguments in commands.items():
-            taken[name] = timed_command([program, name, *arguments, "--data", data])
+            before = sum(os.times()[2:4])
+            taken[name] = seconds, gb = timed_command([program, name, *arguments, "--data", data])
+            say(
+                f"{program} {name} took {seconds:.1f} s, {sum(os.times()[2:4]) - before:.1f} CPU-s and {gb:.2f} GB"
+            )
             check(data)
         assert f"vm{VMS - 1}" in page.read_text()
     return taken

@@ -4,7 +4,6 @@ The last minutes are real samples. The minutes before them are copies of one min
 cycle as much as real ones do. The server's clock and the agents' are set ahead to where the store ends.
 """
 
-import hashlib
 import os
 import shutil
 import subprocess
@@ -68,15 +67,21 @@ class Fleet:
             seconds = range(int(start.timestamp()), int(self.end.timestamp()), 10)
             store_live(folder / "data", "".join(map(busy_line, seconds)))
 
-        def derive(folder):
-            shutil.copytree(samples, folder / "data")
+        def derive(data, *arguments):
             environment = _clock(int(self.end.timestamp() - time.time()))
             environment["PYTHONPATH"] += os.pathsep + os.pathsep.join(sys.path)
-            command = [sys.executable, __file__, folder / "data", start.isoformat()]
-            subprocess.run(command, env=os.environ | environment, check=True)
+            subprocess.run(
+                [sys.executable, __file__, data, *arguments], env=os.environ | environment, check=True
+            )
+
+        def fill(folder):
+            derive(shutil.copytree(samples, folder / "data"), start.isoformat())
 
         samples = prepared(options, f"{name}-samples", collect) / "data"
-        return prepared(options, f"{name}-{_logic(samples)}", derive) / "data"
+        data = prepared(options, f"{name}-{_logic(samples)}", fill) / "data"
+        # Other jobs may have changed since, and their backlog is no part of a measurement.
+        derive(data)
+        return data
 
     @contextmanager
     def served(self, options):
@@ -98,13 +103,11 @@ def _clock(ahead):
 def _logic(data):
     """A job of another version would work its rows out again, and find no samples for the copies."""
     folder = DataFolder.at(data)
-    versions = sorted((job.name, job.version) for job in Tables(folder, load_site(folder)).jobs)
-    return hashlib.sha256(repr(versions).encode()).hexdigest()[:8]
+    versions = {job.name: job.version for job in Tables(folder, load_site(folder)).jobs}
+    return f"v{versions['host_minutes']}.{versions['user_minutes']}"
 
 
-def _fill(data, sampled_from):
-    jobs = Jobs(DataFolder.at(data))
-    jobs.derive()
+def _fill(jobs, sampled_from):
     model = sampled_from + 2 * MINUTE
     for table in (jobs.tables[name] for name in _COPIED):
         rows = derived.read(table, Period(model, model + MINUTE))
@@ -120,4 +123,7 @@ def _fill(data, sampled_from):
 
 
 if __name__ == "__main__":
-    _fill(sys.argv[1], datetime.fromisoformat(sys.argv[2]))
+    jobs = Jobs(DataFolder.at(sys.argv[1]))
+    jobs.derive()
+    if sys.argv[2:]:
+        _fill(jobs, datetime.fromisoformat(sys.argv[2]))
