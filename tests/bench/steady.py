@@ -10,6 +10,8 @@ from peers import VictoriaMetrics
 from realtime import check_agents, check_log, parts
 from running import Fleet
 
+from harness import rows
+
 WARM_UP_SECONDS = 50
 # Four cycles of the jobs, and one merge of live files.
 SECONDS = 120
@@ -47,6 +49,9 @@ def _side_by_side(options, fleet):
             time.sleep(SECONDS)
             *ours, theirs = used = [new - old for new, old in zip(_cpu(processes), before, strict=True)]
             *our_bytes, their_bytes = (process.memory_info().rss for process in processes)
+            # Jobs that fall behind would seem cheap.
+            [newest] = rows(server.data, "SELECT epoch(max(time)) AS second FROM host_minutes")
+            assert time.time() + running.ahead - newest["second"] < 150, newest
             sent, sent_to_peer = (json.loads(each.communicate()[0]) for each in senders)
         finally:
             for each in senders:
