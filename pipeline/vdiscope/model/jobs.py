@@ -165,7 +165,7 @@ def _user_minutes(work: Work) -> None:
     rows = user_minutes(lists, found) if found else pl.DataFrame()
     if brokers.has_brokers(work):
         for part in in_parts(work):
-            brokered = unlisted(named(part, session_minutes(part, part.period)), lists)
+            brokered = unlisted(session_minutes(part, estate_of(part)), lists)
             part.replace("user_minutes", pl.concat([rows, brokered], how="diagonal_relaxed"))
     else:
         work.replace("user_minutes", rows)

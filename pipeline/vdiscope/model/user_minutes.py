@@ -76,6 +76,8 @@ def _cells(owner: Integers, time: Integers) -> Integers:
 
 def unlisted(minutes: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
     """Those of a broker's `minutes` near which the machine's agent sent no list, so that nobody counts twice."""
+    if lines.is_empty():
+        return minutes
     time = pl.col("time")
     near = pl.datetime_ranges((time - LISTS_REACH).dt.truncate("1m"), time + LISTS_REACH, "1m")
     lists = lines.select("host", "time").explode("time").drop_nulls().unique()

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import polars as pl
 
 from vdiscope.model.brokers.tables import EVENTS, LONGEST_SESSION, POLLS, READINGS, SPANS, events_in, latest
-from vdiscope.model.expressions import MINUTE_OF
+from vdiscope.model.machines import Estate
 from vdiscope.periods import ALL_TIME, DAY, HOUR, MICROSECOND, Period
 from vdiscope.store.declaration import Work
+from vdiscope.store.derived import TIME
 from vdiscope.store.table import estimated_rows
 
 SESSION = ["broker", "session"]
 _RECORDS_OF_A_SMALL_SITE = 50_000
+_MOST_SESSIONS = 2**32
 _START, _UNTIL, _KIND = pl.col("start"), pl.col("until"), pl.col("kind")
 _LABELS = [*SESSION, "host", "pool", "role", "user_name", "logon_time"]
 
@@ -92,27 +94,39 @@ def in_parts(work: Work) -> Iterator[Work]:
         yield from day.split(DAY if rows < _RECORDS_OF_A_SMALL_SITE else 4 * HOUR)
 
 
-def session_minutes(work: Work, period: Period) -> pl.DataFrame:
-    """Rows for `user_minutes`, with `host` as the broker spells it."""
-    sessions = sessions_in(work, period)
-    owners = sessions.logged_on.drop_nulls("user_name").unique(SESSION).with_row_index("owner")
+def session_minutes(work: Work, estate: Estate) -> pl.DataFrame:
+    """Rows for `user_minutes`, in its order."""
+    sessions = sessions_in(work, work.period)
+    owners = sessions.logged_on.drop_nulls("user_name").unique(SESSION)
+    owners = owners.with_columns(host=estate.hosts(owners["host"])).sort("host").with_row_index("owner")
 
-    def by_minute(spans: pl.DataFrame) -> pl.DataFrame:
-        minutes = pl.datetime_ranges(_START.dt.truncate("1m"), _UNTIL - MICROSECOND, "1m")
-        numbered = spans.join(owners.select(*SESSION, "owner"), on=SESSION)
-        return numbered.select("owner", time=minutes).explode("time").drop_nulls().unique()
+    def numbered(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.join(owners.select(*SESSION, "owner"), on=SESSION)
 
-    trips = round_trips(work, period).join(owners.select(*SESSION, "owner"), on=SESSION)
-    rows = (
-        by_minute(sessions.logged_on)
-        .join(
-            by_minute(sessions.connected).with_columns(state=pl.lit("active")),
-            on=["owner", "time"],
-            how="left",
+    def cells(spans: pl.DataFrame) -> pl.Series:
+        each = pl.int_ranges(_cell(_START), _cell(_UNTIL - MICROSECOND) + 1, _MOST_SESSIONS)
+        return (
+            numbered(spans)
+            .select(cell=each)
+            .explode("cell")["cell"]
+            .drop_nulls()
+            .sort()
+            .unique(maintain_order=True)
         )
-        .join(
-            trips.group_by("owner", MINUTE_OF).agg(pl.col("rtt_ms").mean()), on=["owner", "time"], how="left"
-        )
-        .with_columns(pl.col("state").fill_null("disconnected"))
+
+    cell = pl.col("cell")
+    trips = (
+        numbered(round_trips(work, work.period)).group_by(cell=_cell(pl.col("time"))).agg(pl.mean("rtt_ms"))
     )
-    return rows.drop("owner").hstack(owners.select("host", "user_name", "logon_time")[rows["owner"]])
+    is_active = cell.is_in(cells(sessions.connected).implode())
+    rows = cells(sessions.logged_on).to_frame().join(trips, on="cell", how="left", maintain_order="left")
+    return rows.select(
+        "rtt_ms",
+        time=(cell // _MOST_SESSIONS * 60_000_000).cast(TIME),
+        state=pl.when(is_active).then(pl.lit("active")).otherwise(pl.lit("disconnected")),
+    ).hstack(owners.select("host", "user_name", "logon_time")[rows["cell"] % _MOST_SESSIONS])
+
+
+def _cell(time: pl.Expr) -> pl.Expr:
+    """A minute and a session as one number, which sorts and joins several times faster than the two."""
+    return time.dt.epoch("s") // 60 * _MOST_SESSIONS + pl.col("owner")
