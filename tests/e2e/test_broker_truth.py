@@ -154,7 +154,9 @@ def test_horizon_gives_pools_states_sessions_and_failed_launches(site, tmp_path)
         for host, (pool, role) in truth.machines.items()
     }
     states = {row["host"]: row["state"] for row in rows(data, f"FROM broker_machines WHERE time = '{END}'")}
-    for state, hosts in {"unregistered": truth.unregistered, "maintenance": truth.in_maintenance}.items():
+    # Horizon has no power state for an RDS host, so one that is off is unreachable.
+    unreachable = [*truth.unregistered, *(host for host in truth.off if truth.machines[host][1] != "desktop")]
+    for state, hosts in {"unregistered": unreachable, "maintenance": truth.in_maintenance}.items():
         assert {host for host in states if states[host] == state} == set(hosts)
     last = Counter(row["state"] for row in rows(data, f"FROM user_minutes WHERE time = '{END - MINUTE}'"))
     assert last.total() == truth.active_users + truth.disconnected_users

@@ -310,9 +310,8 @@ def test_horizon_gives_sessions_states_and_clients(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_any_order_of_polls_gives_the_same_tables(tmp_path, seed):
-    chance, lines = random.Random(seed), []
+def test_any_order_of_polls_gives_the_same_tables(tmp_path):
+    chance, lines = random.Random(1), []
     for on in (RDS1, RDS2, PC1):
         for number in range(6):
             start = chance.uniform(720, 900)

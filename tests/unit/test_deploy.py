@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -103,3 +104,12 @@ def test_the_commands_of_the_containers_work_with_their_configuration(data, tmp_
         each.split(":")[1] for each in services["grafana"]["volumes"] if each.startswith("provisioning:")
     )
     assert any((written / provider["options"]["path"].removeprefix(f"{mount}/")).glob("*.json"))
+
+
+def test_the_wheel_lists_every_package():
+    root = Path(__file__).parents[2]
+    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    source = root / "pipeline"
+    assert {".".join(path.parent.relative_to(source).parts) for path in source.rglob("__init__.py")} <= {
+        *listed
+    }

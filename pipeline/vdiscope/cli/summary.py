@@ -82,7 +82,7 @@ def _held(scope: Scope) -> _Held:
 
 def _print_summary(scope: Scope, report: Report) -> None:
     """What was found comes first."""
-    tables = {table.title: table for section in report.sections for table in section.tables}
+    tables = {table.title or table.file: table for section in report.sections for table in section.tables}
     print(f"{'Simulated data: ' * scope.simulated}{_held(scope).text}")
     _incidents(scope, report.verdict)
     if "Busiest processes" in tables:
@@ -91,6 +91,9 @@ def _print_summary(scope: Scope, report: Report) -> None:
     for title in (brokers.POOLS, brokers.FAILURES, brokers.PHASES):
         _table(_on_clock(tables[title], scope), _MOST_ROWS if title == brokers.POOLS else _MOST_MACHINES)
     _table(tables["Cost per user"])
+    if table := tables.get("capacity"):
+        brief = _without(table, *(table.headings.keys() - {*table.brief, "users_peak"}))
+        _table(replace(brief, title="Room with the largest host gone (`vdiscope capacity` says more)"))
     for sentence in figures.plateau_sentences(scope):
         print_wrapped(sentence)
     hypervisors = [host for host in scope.hosts if host["role"] in HYPERVISORS]

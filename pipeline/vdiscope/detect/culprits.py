@@ -92,22 +92,25 @@ class _Shares:
     def __init__(self, rows: pl.DataFrame, value: str, *who: str, each_reading: bool = False) -> None:
         self._who: list[tuple[str | None, ...]] = []
         self._ids, self._time, self._value = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
-        self._each_reading = each_reading
+        self._each_reading, self._hosts = each_reading, pl.Series(dtype=pl.String)
         if rows[value].null_count() == rows.height:
             return
-        rows = rows.select("time", *who, value).drop_nulls(value).sort("time", *who, value)
+        rows = rows.select(*{"time", "host", *who, value}).drop_nulls(value).sort("time", *who, value)
+        self._hosts = rows["host"]
         self._time, self._value = rows["time"].to_physical().to_numpy(), rows[value].to_numpy()
         self._who, self._ids = [(None,)], np.zeros(rows.height, np.int64)
         if who:
             named = rows.select(who)
             self._who = named.unique().sort(pl.all(), nulls_last=False).rows()
-            ranks = {name: rank for rank, name in enumerate(self._who)}
-            self._ids = np.array([ranks[name] for name in named.iter_rows()], np.int64)
+            self._ids += named.select(pl.struct(who).rank("dense") - 1).to_series().to_numpy()
 
-    def means(self, period: Period) -> np.ndarray | None:
+    def means(self, period: Period, host: str | None = None) -> np.ndarray | None:
         """One who is absent from a minute used nothing in it."""
-        rows = slice(*np.searchsorted(self._time, [to_micros(period.start), to_micros(period.end)]))
-        if rows.start == rows.stop:
+        first, last = np.searchsorted(self._time, [to_micros(period.start), to_micros(period.end)]).tolist()
+        rows = np.arange(first, last)
+        if host:
+            rows = rows[self._hosts[first:last].eq_missing(host).to_numpy()]
+        if not rows.size:
             return None
         ids, size = self._ids[rows], max(len(self._who), 1)
         counts = np.bincount(ids, minlength=size).clip(1)
@@ -124,9 +127,14 @@ class _Shares:
         means = self.means(period)
         return means is not None and any(any(self._who[each]) for each in np.flatnonzero(means))
 
-    def most(self, during: Period, before: Period, whole: "_Shares | None" = None) -> _Rise | None:
-        """`whole` is the machine's own figure, which also holds what is not listed here."""
-        now, usual = self.means(during), self.means(before)
+    def most(
+        self, during: Period, before: Period, whole: "_Shares | None" = None, host: str | None = None
+    ) -> _Rise | None:
+        """`whole` is the machine's own figure, which also holds what is not listed here.
+
+        With `host`, that machine's rows `during` are set against all rows `before`.
+        """
+        now, usual = self.means(during, host), self.means(before)
         if now is None:
             return None
         rises = now if usual is None else now - usual
@@ -188,7 +196,7 @@ class _Usage:
         self._rows = cache(self._read_rows)
         self._by_place = cache(lambda table, key: self._rows(table).partition_by(key, as_dict=True))
         self._none = cache(lambda table: self._rows(table).clear())
-        self._shares = cache(self._shares_of)
+        self._shares, self._phases = cache(self._shares_of), cache(self._phases_of)
 
     def on_hypervisor(self, host: str, load: _Load, during: Period) -> Culprit:
         before, own = _before(during.start, USUAL), self._shares("host_minutes", "host", host, load.vm)
@@ -256,15 +264,16 @@ class _Usage:
 
     def phase(self, host: str | None, pool: str, during: Period, by_director: bool) -> Culprit | None:
         """The usual is the pool's, since one machine sees few logons. Director's phases are not the agent's."""
-        rows = self._rows("timings").filter(
-            pl.col("pool").eq_missing(pool), pl.col("method").eq_missing(DIRECTOR) == by_director
-        )
         before = _before(during.start, USUAL_LOGONS)
         # A phase is recorded when it ends, which is before its logon does.
-        during = during.widened(2 * MINUTE, timedelta(0))
-        own = (pl.col("host") == host) | (pl.col("time") < before.end) if host else True
-        phase = _Shares(rows.filter(own), "ms", "name", each_reading=True).most(during, before)
+        phase = self._phases(pool, by_director).most(
+            during.widened(2 * MINUTE, timedelta(0)), before, host=host
+        )
         return Culprit(phase=phase.who[0], share=phase.share) if phase else None
+
+    def _phases_of(self, pool: str, by_director: bool) -> _Shares:
+        chosen = pl.col("pool").eq_missing(pool) & (pl.col("method").eq_missing(DIRECTOR) == by_director)
+        return _Shares(self._rows("timings").filter(chosen), "ms", "name", each_reading=True)
 
     def _shares_of(self, table: str, key: str, place: str, value: str, *who: str) -> _Shares:
         rows = self._by_place(table, key).get((place,), self._none(table))

@@ -83,6 +83,11 @@ def model_jobs(site: Site) -> list[Job]:
             [Output("user_minutes", sessions), _REJECTED],
             {SAMPLES: Reach(LISTS_REACH, LISTS_REACH)},
             looks_up=[MACHINES, *SESSION_TABLES],
+            most_looked_up={
+                brokers.SPANS.name: 40_000,
+                brokers.EVENTS.name: 200_000,
+                brokers.READINGS.name: 600_000,
+            },
             # Each window reads the lists on both sides of it, so shorter ones would mostly read those again.
             shortest=4 * MINUTE,
             counters={**counters_of(catalog, catalog.session_metrics.values()), _SESSIONS: None},
@@ -93,6 +98,7 @@ def model_jobs(site: Site) -> list[Job]:
             [_TIMINGS],
             {SAMPLES: Reach(attempts.SAME_LOGON, timings.EVENTS_LOOK_BACK)},
             looks_up=[MACHINES, brokers.EVENTS.name],
+            most_looked_up={brokers.EVENTS.name: brokers.MOST_EVENTS},
             counters=dict.fromkeys([EVENTS, TIMERS]),
         ),
     ]

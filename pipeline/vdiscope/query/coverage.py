@@ -24,6 +24,9 @@ _VIEW_OF = {
     "host_hours": "host_hours",
 }
 
+# Counting different times exactly is many times slower, and a rule needs only a few. No usual step is a multiple of 61.
+_MINUTE_BIT = "1::BIGINT << (abs(epoch_ms(time)) // 60000 % 61)"
+
 
 @dataclass(frozen=True)
 class Coverage:
@@ -97,13 +100,13 @@ def _timed(connection: duckdb.DuckDBPyConnection, site: Site, chosen: str) -> di
 
 
 def _counted(connection: duckdb.DuckDBPyConnection, site: Site, chosen: str) -> dict[str, dict[str, int]]:
-    """For each machine and rule on sessions, processes or hours, the times at which it had a reading."""
+    """For each machine and rule on sessions, processes or hours, the times at which it had a reading, up to 61."""
     counts: dict[str, dict[str, int]] = defaultdict(dict)
     for table, view in _VIEW_OF.items():
         if rules := [rule for rule in site.rules.values() if rule.table == table]:
             columns = (
-                f'count(DISTINCT time) FILTER ("{rule.metric.removesuffix("_growth")}" IS NOT NULL)'
-                for rule in rules
+                f'coalesce(bit_count(bit_or({_MINUTE_BIT}) FILTER ("{metric}" IS NOT NULL)), 0)'
+                for metric in (rule.metric.removesuffix("_growth") for rule in rules)
             )
             sql = f"SELECT host, {', '.join(columns)} FROM stored.{view} WHERE {chosen} GROUP BY host"
             for host, *found in connection.execute(sql).fetchall():

@@ -6,7 +6,7 @@ from vdiscope.definitions.inventory import HYPERVISORS
 from vdiscope.display import counted
 from vdiscope.periods import HOUR
 from vdiscope.reports import figures
-from vdiscope.reports.brokers import broker_section
+from vdiscope.reports.brokers import broker_section, capacity_section
 from vdiscope.reports.busiest import busiest_section
 from vdiscope.reports.counters import Capture, counters_section, worst_section
 from vdiscope.reports.document import Report, Section, Table, Verdict, quantity
@@ -30,6 +30,7 @@ def analysis_report(scope: Scope) -> Report:
         *([estate, *found] if len(scope.hosts) > 1 and scope.incidents else [*found, estate]),
         Section("Cost per user", tables=[figures.cost_per_user(scope), baselines]),
         Section("Load over time") if short else _load_over_time(scope, baselines),
+        capacity_section(scope),
         broker_section(scope),
         Section("Timings", tables=[figures.timings(scope)]),
         Section("Benchmarks", tables=[figures.benchmarks(scope)]),

@@ -1,6 +1,7 @@
 """What a broker adds to a report: its pools' machines, failed connections, and the phases of logons."""
 
 from vdiscope.definitions.brokers import DIRECTOR
+from vdiscope.reports.capacity import headroom_section
 from vdiscope.reports.document import Section, Table
 from vdiscope.reports.scope import Scope
 
@@ -9,6 +10,12 @@ POOLS, FAILURES, PHASES = "Pools at the last poll", "Failed connections", "Logon
 
 def broker_section(scope: Scope) -> Section:
     return Section("From the broker", tables=[_pools(scope), _failures(scope), _phases(scope)])
+
+
+def capacity_section(scope: Scope) -> Section:
+    """A capture is too short to say what fits. A broker's history is not."""
+    polled = scope.ask("SELECT 1 FROM broker_machines WHERE time >= $start LIMIT 1")
+    return headroom_section(scope) if polled and scope.extent else Section("")
 
 
 def _pools(scope: Scope) -> Table:

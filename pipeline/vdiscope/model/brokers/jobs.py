@@ -15,6 +15,7 @@ from vdiscope.model.formulas import LOOK_BACK
 from vdiscope.model.machine_jobs import MACHINES, estate_of, with_steady_names
 from vdiscope.periods import DAY, HOUR
 from vdiscope.store.declaration import SAMPLES, Job, Reach, Work
+from vdiscope.supervision import beat
 
 _AS_READ = [tables.STATES, tables.SPANS, tables.EVENTS, tables.READINGS, tables.POLLS]
 # What the sessions are worked out from. The first is the largest.
@@ -49,6 +50,7 @@ def _read(work: Work) -> None:
 
 def _figures(work: Work) -> None:
     for day in work.split(DAY):
+        beat()
         found = [figures(day, day.period)] if tables.has_brokers(work) else []
         # A minute's weight and its count of users look back.
         store(day, tables.FIGURES, found, LOOK_BACK)
@@ -92,5 +94,6 @@ BROKER_JOBS = [
         [tables.CONNECTIONS, tables.MACHINES],
         {},
         looks_up=[tables.STATES.name, tables.EVENTS.name, MACHINES],
+        most_looked_up={tables.EVENTS.name: tables.MOST_EVENTS},
     ),
 ]

@@ -11,6 +11,7 @@ from vdiscope.periods import ALL_TIME, DAY, HOUR, MICROSECOND, Period
 from vdiscope.store.declaration import Work
 from vdiscope.store.derived import TIME
 from vdiscope.store.table import estimated_rows
+from vdiscope.supervision import beat
 
 SESSION = ["broker", "session"]
 _RECORDS_OF_A_SMALL_SITE = 50_000
@@ -91,7 +92,9 @@ def in_parts(work: Work) -> Iterator[Work]:
     for day in work.split(DAY):
         near = day.period.widened(DAY, DAY)
         rows = sum(estimated_rows(work.tables[each.name], near) for each in (SPANS, EVENTS))
-        yield from day.split(DAY if rows < _RECORDS_OF_A_SMALL_SITE else 4 * HOUR)
+        for part in day.split(DAY if rows < _RECORDS_OF_A_SMALL_SITE else 4 * HOUR):
+            beat()
+            yield part
 
 
 def session_minutes(work: Work, estate: Estate) -> pl.DataFrame:

@@ -7,6 +7,8 @@ from vdiscope.store.declaration import Output, Work, columns
 
 # A session that the broker has not changed for this long is taken as one that it lost track of.
 LONGEST_SESSION = 30 * DAY
+# In one window of a job.
+MOST_EVENTS = 500_000
 _PLACE = "broker host pool role"
 
 # A row of the broker gives one or more records, each of a `kind`. Each version of it is filed under the `time` at which
