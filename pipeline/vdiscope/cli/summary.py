@@ -92,7 +92,7 @@ def _print_summary(scope: Scope, report: Report) -> None:
         _table(_on_clock(tables[title], scope), _MOST_ROWS if title == brokers.POOLS else _MOST_MACHINES)
     _table(tables["Cost per user"])
     if table := tables.get("capacity"):
-        brief = _without(table, *(table.headings.keys() - {*table.brief, "users_peak"}))
+        brief = _without(table, *(table.headings.keys() - {*(table.brief or ()), "users_peak"}))
         _table(replace(brief, title="Room with the largest host gone (`vdiscope capacity` says more)"))
     for sentence in figures.plateau_sentences(scope):
         print_wrapped(sentence)
