@@ -75,7 +75,8 @@ def _store(table, parts):
     table.root.mkdir(parents=True, exist_ok=True)
     for rows in parts:
         path, times = table.root / f"{len(files)}.parquet", rows["time"]
-        derived.conformed(rows, table.columns).write_parquet(path, compression_level=1, row_group_size=50_000)
+        held = {name: kind for name, kind in table.columns.items() if name in rows.columns}
+        derived.conformed(rows, held).write_parquet(path, compression_level=1, row_group_size=50_000)
         files.append(
             TableFile(path.name, path.stat().st_size, len(rows), {"time": times[0]}, {"time": times[-1]})
         )

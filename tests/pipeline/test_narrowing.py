@@ -99,6 +99,7 @@ def test_a_view_opens_only_the_days_in_its_bounds(check, where, files):
     "sql",
     [
         "SELECT count(*) FROM host_hours",
+        "SELECT count(*), max(rtt_ms) FROM host_hours",
         'SELECT "h h".CPU_PCT FROM iox.HOST_HOURS AS "h h" WHERE host = \'müller\';',
         "SELECT a.users, b.users FROM host_hours a JOIN host_minutes b USING (time, host)",
         "SELECT host FROM host_hours WHERE users > (SELECT min(users) + 2 FROM host_minutes) -- the end",
