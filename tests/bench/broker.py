@@ -21,12 +21,17 @@ from mock_server import PASSWORD
 from vdiscope.periods import HOUR, now
 
 
-def poll(data, mock):
+def configured(data, mock):
     shutil.rmtree(data, ignore_errors=True)
     data.mkdir(parents=True)
     (data / "secret").write_text(PASSWORD)
     account = "username = 'CORP\\monitor'\npassword_file = 'secret'"
     (data / "vdiscope.toml").write_text(f"[brokers.site]\nkind = 'citrix'\nurl = '{mock.url}'\n{account}")
+    return data
+
+
+def poll(data, mock):
+    configured(data, mock)
     began = time.monotonic()
     process = subprocess.Popen([VDISCOPE, "poll", "--once", "--data", data, "--out", data / "report.html"])
     _, status, usage = os.wait4(process.pid, 0)

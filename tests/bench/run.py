@@ -31,6 +31,7 @@ ROWS = [
     "steady",
     "late_hour",
     "month",
+    "growth",
 ]
 
 
@@ -53,7 +54,7 @@ def parse_options():
     option("--minutes", type=float, default=15, help="for realtime")
     option("--victoria-metrics", default="victoria-metrics", metavar="PATH", help="the program")
     option("--influxd", default="influxd", metavar="PATH", help="the program, or '' to leave it out")
-    option("--other", metavar="PATH", help="the vdiscope command of another build, for month")
+    option("--other", metavar="PATH", help="the vdiscope command of release 0.1.0, for month and growth")
     options = parser.parse_args()
     for row in set(options.rows) - set(ROWS):
         parser.error(f"{row} is not one of {', '.join(ROWS)}")

@@ -8,7 +8,7 @@ from compare import close_to
 from harness import at, derive, fill, nanos, rows
 from made_up_lines import counter, cpu, delay, disk, esx, listed, on, process, sent, sessions, store_file
 from vdiscope.config.folder import DataFolder
-from vdiscope.definitions import site
+from vdiscope.definitions import entries, site
 from vdiscope.ingest.marks import add_mark
 
 VIEWS = ("findings", "incidents", "causes", "affected_people")
@@ -55,6 +55,12 @@ def plain(tmp_path_factory):
 def test_the_order_of_the_rules_changes_nothing(plain, data, monkeypatch):
     load_rules = site.load_rules
     monkeypatch.setattr(site, "load_rules", lambda folder: dict(reversed(load_rules(folder).items())))
+    assert verdicts(fill(data, "\n".join(troubled(1)))) == plain
+
+
+def test_the_order_of_the_catalogs_files_changes_nothing(plain, data, monkeypatch):
+    files_of = entries.files_of
+    monkeypatch.setattr(entries, "files_of", lambda root, kind: files_of(root, kind)[::-1])
     assert verdicts(fill(data, "\n".join(troubled(1)))) == plain
 
 
