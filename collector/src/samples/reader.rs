@@ -246,7 +246,9 @@ impl<'s> Cursor<'s> {
         group.details.iter_mut().filter(|runs| runs.end == group.row).try_for_each(Runs::next)?;
         self.changed |= changed;
         match self.selection {
-            Some(selection) if NAMES.iter().any(|place| changed & 1 << place != 0) => self.select(selection),
+            Some(selection) if NAMES.iter().any(|place| changed & (1 << place) != 0) => {
+                self.select(selection)
+            }
             _ => Ok(if changed == 0 { Step::SameSeries } else { Step::NextSeries }),
         }
     }
