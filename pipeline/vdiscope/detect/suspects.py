@@ -5,7 +5,6 @@ searched for readings past a raise level only once.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -53,42 +52,37 @@ def narrowed(request: Request, name: str) -> Iterator[Request]:
 def _search(table: Table, file: TableFile, rules: Sequence[Rule], site: Site) -> _Found:
     rows = derived.scan(table, [file])
     hosts = rows.select(pl.col("host").unique()).collect()
-    scales = _scales(hosts, rules, site) if table.name == "host_minutes" else hosts
-    if scales.width > 1:
-        rows = rows.join(scales.lazy(), on="host")
-    flags = rows.select("host", *(_is_past(rule, table, scales).alias(_flag(rule)) for rule in rules))
-    suspects = flags.filter(pl.any_horizontal(pl.exclude("host"))).group_by("host").agg(pl.all().any())
-    return _Found(hosts.height, suspects.collect())
+    if table.name != "host_minutes":
+        return _Found(hosts.height, _suspects(rows, rules, set()))
+    rows = rows.join(baselines(hosts["host"], site).lazy(), on="host", how="left")
+    try:
+        return _Found(hosts.height, _suspects(rows, rules, set(rows.collect_schema())))
+    except pl.exceptions.PolarsError:
+        # All are then judged in full, which names the rule that fails on the data.
+        return _Found(hosts.height, hosts.with_columns(pl.lit(True).alias(_flag(rule)) for rule in rules))
 
 
-def _scales(hosts: pl.DataFrame, rules: Sequence[Rule], site: Site) -> pl.DataFrame:
-    """The scales that come from a machine's baselines alone. Any other makes each reading suspect."""
-    known = hosts.join(baselines(hosts["host"], site), on="host", how="left")
-    scales = [known["host"]]
-    for rule in rules:
-        if rule.scale and set(number(rule.scale).meta.root_names()) <= set(known.columns):
-            # The rule itself says what is wrong with it.
-            with suppress(pl.exceptions.PolarsError):
-                scales.append(known.with_columns(number(rule.scale).alias(_scale(rule)))[_scale(rule)])
-    return pl.DataFrame(scales)
+def _suspects(rows: pl.LazyFrame, rules: Sequence[Rule], known: set[str]) -> pl.DataFrame:
+    by_metric = "metric" in rows.collect_schema()
+    flags = rows.select("host", *(_is_past(rule, known, by_metric).alias(_flag(rule)) for rule in rules))
+    return flags.filter(pl.any_horizontal(pl.exclude("host"))).group_by("host").agg(pl.all().any()).collect()
 
 
-def _is_past(rule: Rule, table: Table, scales: pl.DataFrame) -> pl.Expr:
-    level = (
-        pl.when(pl.col("metric") == rule.metric).then("value")
-        if "metric" in table.columns
-        else pl.col(rule.metric)
-    )
-    if rule.scale:
-        if _scale(rule) not in scales.columns:
-            return level.is_not_null()
-        level /= pl.col(_scale(rule))
-    return (level * rule.sign > rule.raise_level * rule.sign).fill_null(False)
+def _is_past(rule: Rule, known: set[str], by_metric: bool) -> pl.Expr:
+    """An expression that needs more than the `known` columns rules out no reading."""
+
+    def is_known(sql: str) -> bool:
+        return bool(known) and set(pl.sql_expr(sql).meta.root_names()) <= known
+
+    level = pl.when(pl.col("metric") == rule.metric).then("value") if by_metric else pl.col(rule.metric)
+    past = level.is_not_null()
+    if not rule.scale or is_known(rule.scale):
+        past = level / number(rule.scale or "1") * rule.sign > rule.raise_level * rule.sign
+    for test in filter(None, (rule.only, rule.when)):
+        if is_known(test):
+            past &= pl.sql_expr(test)
+    return past.fill_null(False)
 
 
 def _flag(rule: Rule) -> str:
     return f"past {rule.name}"
-
-
-def _scale(rule: Rule) -> str:
-    return f"scale of {rule.name}"

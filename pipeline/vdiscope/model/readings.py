@@ -188,7 +188,7 @@ class Reading:
         """Each minute's total or its parts, never both, since two logs may each hold one of them."""
         samples = self._converted(["part"])
         labels, part = samples.labels, samples.codes("part")
-        parts = len(np.unique(samples.codes("machine") << 32 | part))
+        parts = pl.Series(samples.codes("machine") << 32 | part).n_unique()
         if parts < labels.height and parts < self.series.n_unique(["machine", "part", "instance"]):
             # Several instances make up one part, as processes share a GPU engine.
             pieces = samples.merged(by_part=True)
