@@ -53,14 +53,15 @@ def compare(data, truth):
     print(f"\n{'':<42}{'found':>12}{'true':>12}")
     for row in rows(
         data,
-        f"""SELECT pool, sum(users * users_weight) AS seconds, sum(cpu_pct * cpu_pct_weight) / seconds AS cpu,
-                sum(mem_used_gb * mem_used_gb_weight) / seconds AS memory
+        f"""SELECT pool, sum(users * users_weight) / 3600 AS user_hours,
+                weighted_avg(cpu_pct_per_user, cpu_pct_per_user_weight) AS cpu,
+                weighted_avg(mem_gb_per_user, mem_gb_per_user_weight) AS memory
             FROM figures_between({period}) GROUP BY pool ORDER BY pool""",
     ):
         pool = truth.pools[row["pool"]]
-        told(f"{row['pool']}: mean users", row["seconds"] / 3600 / hours, pool.mean_users)
-        told(f"{row['pool']}: CPU % a user", row["cpu"], pool.cpu_pct_per_user)
-        told(f"{row['pool']}: memory GB a user", row["memory"], pool.mem_gb_per_user)
+        told(f"{row['pool']}: mean users", row["user_hours"] / hours, pool.mean_users)
+        told(f"{row['pool']}: CPU % a user", row["cpu"], pool.cpu_pct_per_user_in_use)
+        told(f"{row['pool']}: memory GB a user", row["memory"], pool.mem_gb_per_user_in_use)
     [logons] = rows(
         data, f"SELECT count(*) AS n FROM timings WHERE kind = 'logon' AND time >= '{truth.start}'"
     )
