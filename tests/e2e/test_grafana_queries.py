@@ -11,6 +11,7 @@ import pytest
 from pytest import approx
 from vdiscope.dashboards.queries import figures
 
+from broker_lines import failure, listed, machine
 from grafana_harness import ALERTS, DASHBOARDS, Grafana
 from harness import T0, Served, fill, nanos, wait_for
 from replayed import Replayed
@@ -42,6 +43,7 @@ RARE = {
     "Cold App-V launches",
     "Longest waits",
     "Leaks",
+    "Failed connections",
     THEIR_INCIDENTS,
 }
 
@@ -69,6 +71,13 @@ def lines_of(estate):
                     r"\\ \(\w+\),objectname=ICA\\ Session", r",objectname=RemoteFX\\ Network", series
                 )
                 yield f"{series} {fields} {time}\n".encode()
+    minute, spares = (estate.plan.end - T0) / MINUTE - 2, [machine(f"spare{n}", "spares") for n in (1, 2)]
+    brokered = [
+        listed(spares[0], minute),
+        listed(spares[1], minute, 2),
+        *failure(spares[1], "zoe", minute, 3),
+    ]
+    yield from (f"{line}\n".encode() for line in brokered)
 
 
 @pytest.fixture(scope="module")
@@ -374,3 +383,19 @@ def test_twenty_viewers_refresh_the_dashboards_during_ingest_and_compaction(serv
             stop.set()
     # A failed query raises here.
     assert [viewer.result() for viewer in viewers] == [None] * 20
+
+
+def test_the_brokers_dashboard_has_the_last_poll_and_the_failures(grafana, estate):
+    (pool,) = grafana.show("brokers", "Pools", last(estate, 1)).rows
+    assert [pool[name] for name in ("Pool", "Machines", "Can take a session", "Unregistered")] == [
+        "spares",
+        2,
+        1,
+        1,
+    ]
+    (failed,) = grafana.show("brokers", "Failed connections", last(estate, 1)).rows
+    assert (failed["User"], failed["Reason"], failed["Client"]) == (
+        "CORP\\zoe",
+        "RegistrationTimeout",
+        "zoe-pc",
+    )

@@ -39,6 +39,9 @@ def capacity_of(site, frames, *, users=None, add_users=None, **shape):
         connection.execute(
             "CREATE VIEW stored.host_minutes AS SELECT *, 1 AS minutes FROM stored.host_hours LIMIT 0"
         )
+        connection.execute(
+            "CREATE VIEW broker_machines AS SELECT *, '' AS broker, '' AS hypervisor FROM stored.host_hours LIMIT 0"
+        )
         for name in ("last_hour", "users_between"):
             connection.execute(macros()[name])
         options = CapacityOptions(users=users, add_users=add_users, shape=Shape(**shape))
