@@ -24,7 +24,10 @@ def test_the_demo_prints_a_summary_and_writes_a_report_both_labelled_simulated(d
         assert "CPU saturated on esx0" in text
         assert "Cost per user" in text
     assert summary.index("Hypervisors") < summary.index("Machines, busiest first")
-    assert len(summary.splitlines()) < 120
+    # The demo ends now, so the hour decides how much there is to say of its incidents.
+    incidents, _, tables = summary.partition("Busiest processes")
+    assert len(incidents.splitlines()) < 60
+    assert len(tables.splitlines()) < 100
 
     checks = run_json("doctor", cwd=folder)
     # The demo's estate has 28 machines.
