@@ -55,7 +55,8 @@ def _upgrade(folder, hosts, release):
     )
     (folder / "old.lp").write_text("".join(lines))
     subprocess.run([release, "import", folder / "old.lp", "--data", data], check=True, capture_output=True)
-    yield "The upgrade from format 1", _cpu("sql", "SELECT 1", "--data", data)
+    yield "The upgrade from format 1", _cpu("sql", "FROM host_minutes LIMIT 1", "--data", data)
+    assert (data / "format-version").read_text().strip() == "2"
     assert rows(data, "SELECT count(*) AS n FROM host_minutes") == [{"n": hosts * len(minutes)}]
 
 
