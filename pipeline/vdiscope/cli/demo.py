@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from vdiscope.cli.options import Data, Format, data_folder
+from vdiscope.cli.options import Data, Format, ReportFile, data_folder
 from vdiscope.cli.serving import Listen, QueryListen, log_addresses, part_addresses
 from vdiscope.config import durable
 from vdiscope.config.folder import LEDGER, DataFolder
@@ -32,9 +32,7 @@ def demo(
     live: Annotated[bool, typer.Option("--live", help="Keep serving, and keep sending new minutes.")] = False,
     listen: Listen = None,
     query_listen: QueryListen = None,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path(
-        "vdiscope-demo.html"
-    ),
+    out: ReportFile = Path("vdiscope-demo.html"),
     output: Format = "table",
 ) -> None:
     """Send a simulated estate through the write API, show its figures and findings, and write a report."""

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from vdiscope.cli.options import Data, Format, From, To, data_folder, folder_for_real_data
+from vdiscope.cli.options import (
+    ANALYSIS_PAGE,
+    Data,
+    Format,
+    From,
+    ReportFile,
+    To,
+    data_folder,
+    folder_for_real_data,
+)
 from vdiscope.cli.output import print_records, progress_bar, terminal_text
 from vdiscope.config.folder import DataFolder
 from vdiscope.display import counted
@@ -105,9 +114,7 @@ def analyze(
     encoding: Encoding = None,
     start: From = None,
     end: To = None,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path(
-        "vdiscope-analysis.html"
-    ),
+    out: ReportFile = ANALYSIS_PAGE,
     output: Format = "table",
 ) -> None:
     """Summarise files and write a report: figures, findings, and what could not be evaluated. Nothing is stored."""

@@ -12,12 +12,14 @@ from vdiscope.errors import VdiscopeError
 log = logging.getLogger(__name__)
 
 DEFAULT_DATA = "vdiscope-data"
+ANALYSIS_PAGE = Path("vdiscope-analysis.html")
 OutputFormat = Literal["table", "csv", "json"]
 
 Data = Annotated[
     Path | None, typer.Option(metavar="DIR", help=f"The data folder. [default: ./{DEFAULT_DATA}]")
 ]
 Format = Annotated[OutputFormat, typer.Option("--format", help="How to print the result.")]
+ReportFile = Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")]
 _WHEN = "ISO 8601 (in the site's time zone unless it has an offset), or an age such as 7d."
 From = Annotated[str | None, typer.Option("--from", metavar="TIME", help=f"The start: {_WHEN}")]
 To = Annotated[str | None, typer.Option("--to", metavar="TIME", help=f"The end: {_WHEN}")]

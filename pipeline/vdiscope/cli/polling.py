@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vdiscope.cli.options import Data, Format, From, To, data_folder, folder_for_real_data
+from vdiscope.cli.options import (
+    ANALYSIS_PAGE,
+    Data,
+    Format,
+    From,
+    ReportFile,
+    To,
+    data_folder,
+    folder_for_real_data,
+)
 from vdiscope.cli.output import progress_bar
 from vdiscope.cli.sending import Ca
 from vdiscope.config.folder import DataFolder
@@ -41,9 +50,7 @@ def poll(
     ca: Ca = None,
     start: From = None,
     end: To = None,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path(
-        "vdiscope-analysis.html"
-    ),
+    out: ReportFile = ANALYSIS_PAGE,
     output: Format = "table",
 ) -> None:
     """Read the Citrix sites and Horizon pods that vdiscope.toml names. The first poll takes in their history."""

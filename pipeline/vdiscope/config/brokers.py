@@ -1,6 +1,5 @@
 """The `[brokers.NAME]` tables of `vdiscope.toml`: the Citrix sites and Horizon pods that are polled."""
 
-import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from vdiscope.config.addresses import is_loopback
 from vdiscope.config.tomlfile import Model
 
 _CITRIX_CLOUD = "https://api.cloud.com"
@@ -34,13 +34,6 @@ def _account(text: str) -> str:
     return text
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 class Broker(Model):
     """A relative path starts at the data folder."""
 
@@ -63,7 +56,7 @@ class Broker(Model):
         if missing := _NEEDED[self.kind] - self.model_fields_set:
             raise ValueError(f'kind = "{self.kind}" needs {" and ".join(sorted(missing))}')
         url = urlsplit(self.url)
-        stays_here = _is_loopback(url.hostname or "") and not self.proxy
+        stays_here = is_loopback(url.hostname or "") and not self.proxy
         if url.scheme == "http" and not (self.allow_plaintext or stays_here):
             raise ValueError(
                 "over http, the login and people's names would cross the network unencrypted. "

@@ -2,9 +2,8 @@
 
 import polars as pl
 
-from vdiscope.definitions.names import ACCOUNT_DOMAIN
 from vdiscope.detect.rules import FINDING_KEY
-from vdiscope.model.expressions import HOUR_OF
+from vdiscope.model.expressions import HOUR_OF, account_of
 
 _PERSON = pl.col("person").str.to_lowercase()
 
@@ -27,7 +26,7 @@ def people_on_machines(parts: pl.DataFrame, sessions: pl.DataFrame, vms: pl.Data
         .group_by("host", "session_host", "person", HOUR_OF.alias("hour"))
         .agg(first=pl.col("time").min(), last=pl.col("time").max())
     )
-    named, account = pl.col("user_name").str.to_lowercase(), _PERSON.str.replace_all(ACCOUNT_DOMAIN, "")
+    named, account = pl.col("user_name").str.to_lowercase(), account_of(pl.col("person"))
     present = (
         parts.select(*FINDING_KEY, "rule_table", "last_seen_at", hour=HOUR_OF)
         .join(stays, on=["host", "hour"])

@@ -6,6 +6,7 @@ from functools import cache
 import polars as pl
 
 from vdiscope.config.tomlfile import Place
+from vdiscope.definitions.names import ACCOUNT_DOMAIN
 
 MINUTE_OF = pl.col("time").dt.truncate("1m")
 DAY_OF = pl.col("time").dt.truncate("1d")
@@ -53,6 +54,11 @@ def with_domain(host: pl.Expr, domain: pl.Expr) -> pl.Expr:
     """The agent's `dns_domain` tag tells apart machines with one short name."""
     lacks_one = ~host.str.contains(".", literal=True) & (domain != "")
     return pl.when(lacks_one).then(pl.concat_str(host, domain, separator=".")).otherwise(host)
+
+
+def account_of(user: pl.Expr) -> pl.Expr:
+    """In lower case and without its domain, since sources spell one account differently."""
+    return user.str.to_lowercase().str.replace_all(ACCOUNT_DOMAIN, "")
 
 
 def each_name(names: pl.Series, naming: Callable[[str], str]) -> pl.Series:

@@ -11,7 +11,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from vdiscope.definitions.names import ACCOUNT_DOMAIN
+from vdiscope.model.expressions import account_of
 from vdiscope.model.lines import as_number, as_text
 from vdiscope.model.readings import MINUTE_MICROS, Reading
 from vdiscope.model.runs import Integers, Numbers, Runs, flat, order_by, places_of, rows_of
@@ -162,7 +162,7 @@ def _ownerships(listed: pl.DataFrame, session_keys: pl.Series) -> pl.DataFrame:
     between = stretches.filter("returns").select(
         "session_key", "owner", time=after - LISTS_REACH, until=last + LISTS_REACH
     )
-    account = pl.col("user_name").str.to_lowercase().str.replace_all(ACCOUNT_DOMAIN, "")
+    account = account_of(pl.col("user_name"))
     owners = listed.select("owner", "logon_time", listed_account=account.hash()).unique()
     return (
         pl.concat([alone, between])

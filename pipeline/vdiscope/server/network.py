@@ -1,8 +1,8 @@
 """What a listening port may expose."""
 
-import ipaddress
 from pathlib import Path
 
+from vdiscope.config.addresses import is_loopback
 from vdiscope.config.folder import DataFolder
 from vdiscope.config.settings import Config
 from vdiscope.errors import VdiscopeError
@@ -28,7 +28,4 @@ def _is_loopback(address: str) -> bool:
     host, _, port = address.rpartition(":")
     if not (host and port.isdigit()):
         raise VdiscopeError(f'"{address}" is not an address. Write it as HOST:PORT, such as 127.0.0.1:8086.')
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+    return is_loopback(host)

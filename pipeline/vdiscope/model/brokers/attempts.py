@@ -5,9 +5,9 @@ from collections.abc import Callable
 import polars as pl
 
 from vdiscope.definitions.brokers import DIRECTOR
-from vdiscope.definitions.names import ACCOUNT_DOMAIN
 from vdiscope.model.brokers.sessions import SESSION
 from vdiscope.model.brokers.tables import events_in
+from vdiscope.model.expressions import account_of
 from vdiscope.model.formulas import MAX_GAP
 from vdiscope.model.machines import Estate
 from vdiscope.periods import MINUTE, Period
@@ -19,7 +19,7 @@ SAME_LOGON = 3 * MINUTE
 LONGEST_LOGON = 20 * MINUTE
 _CLIENT = ["client", "client_address", "client_version"]
 _KIND = pl.col("kind")
-_ACCOUNT = pl.col("user_name").str.to_lowercase().str.replace_all(ACCOUNT_DOMAIN, "").alias("account")
+_ACCOUNT = account_of(pl.col("user_name")).alias("account")
 
 
 def connections(work: Work) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from vdiscope.model.brokers.sessions import SESSION, Sessions, round_trips, sess
 from vdiscope.model.brokers.tables import READINGS
 from vdiscope.model.expressions import HOUR_OF
 from vdiscope.model.formulas import MAX_GAP
-from vdiscope.periods import HOUR, MICROSECOND, MINUTE, Period
+from vdiscope.periods import HOUR, MICROSECOND, MINUTE
 from vdiscope.store.declaration import Work
 from vdiscope.store.derived import during
 
@@ -23,12 +23,14 @@ _TIME, _START, _UNTIL = pl.col("time"), pl.col("start"), pl.col("until")
 _MACHINE = ["broker", "host"]
 
 
-def figures(work: Work, hours: Period) -> pl.DataFrame:
-    around = hours.widened(HOUR, HOUR)
+def figures(work: Work) -> pl.DataFrame:
+    around = work.period.widened(HOUR, HOUR)
     sessions = sessions_in(work, around)
     measured = _measured(work.read(READINGS.name, around, where=pl.col("session").is_null()))
     rows = pl.concat([measured, _unmeasured(sessions, measured)], how="diagonal")
-    rows = _with_round_trips(rows.sort("time"), round_trips(work, around), sessions).filter(during(hours))
+    rows = _with_round_trips(rows.sort("time"), round_trips(work, around), sessions).filter(
+        during(work.period)
+    )
     rows = rows.join(sessions.polls, on="broker", how="left")
     # Nothing is known of the sessions after the last poll.
     time_up = pl.when(pl.col("known") >= _UNTIL).then("seconds_up")

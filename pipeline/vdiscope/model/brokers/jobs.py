@@ -13,6 +13,7 @@ from vdiscope.model.brokers.fields import Rows, rows_of
 from vdiscope.model.brokers.figures import figures
 from vdiscope.model.formulas import LOOK_BACK
 from vdiscope.model.machine_jobs import MACHINES, estate_of, with_steady_names
+from vdiscope.model.machines import Estate
 from vdiscope.periods import DAY, HOUR
 from vdiscope.store.declaration import SAMPLES, Job, Reach, Work
 from vdiscope.supervision import beat
@@ -51,14 +52,13 @@ def _read(work: Work) -> None:
 def _figures(work: Work) -> None:
     for day in work.split(DAY):
         beat()
-        found = [figures(day, day.period)] if tables.has_brokers(work) else []
+        found = [figures(day)] if tables.has_brokers(work) else []
         # A minute's weight and its count of users look back.
         store(day, tables.FIGURES, found, LOOK_BACK)
 
 
-def _named(work: Work, rows: pl.DataFrame) -> pl.DataFrame:
+def _named(estate: Estate, rows: pl.DataFrame) -> pl.DataFrame:
     """With each machine's own name, role and pool, since the inventory goes before the broker."""
-    estate = estate_of(work)
     rows = rows.with_columns(host=estate.hosts(rows["host"])).rename({"pool": "its_pool", "role": "its_role"})
     return estate.with_facts(rows).with_columns(
         pl.coalesce("pool", "its_pool"), pl.coalesce("role", "its_role")
@@ -68,11 +68,12 @@ def _named(work: Work, rows: pl.DataFrame) -> pl.DataFrame:
 def _connections_and_machines(work: Work) -> None:
     connections = machines = pl.DataFrame()
     if tables.has_brokers(work):
-        connections = _named(work, attempts.connections(work))
-        machines = _named(work, work.read(tables.STATES.name))
+        estate = estate_of(work)
+        connections = _named(estate, attempts.connections(work))
+        machines = _named(estate, work.read(tables.STATES.name))
         machines = machines.with_columns(
             pl.col("takes_sessions") & pl.col("state").is_in(_CAN_SERVE),
-            hypervisor=estate_of(work).hosts(machines["hypervisor"]),
+            hypervisor=estate.hosts(machines["hypervisor"]),
         )
     work.replace(tables.CONNECTIONS.name, connections)
     work.replace(tables.MACHINES.name, machines)

@@ -7,6 +7,7 @@ import polars as pl
 
 from vdiscope.model.brokers.tables import EVENTS, LONGEST_SESSION, POLLS, READINGS, SPANS, events_in, latest
 from vdiscope.model.machines import Estate
+from vdiscope.model.readings import MINUTE_MICROS
 from vdiscope.periods import ALL_TIME, DAY, HOUR, MICROSECOND, Period
 from vdiscope.store.declaration import Work
 from vdiscope.store.derived import TIME
@@ -125,7 +126,7 @@ def session_minutes(work: Work, estate: Estate) -> pl.DataFrame:
     rows = cells(sessions.logged_on).to_frame().join(trips, on="cell", how="left", maintain_order="left")
     return rows.select(
         "rtt_ms",
-        time=(cell // _MOST_SESSIONS * 60_000_000).cast(TIME),
+        time=(cell // _MOST_SESSIONS * MINUTE_MICROS).cast(TIME),
         state=pl.when(is_active).then(pl.lit("active")).otherwise(pl.lit("disconnected")),
     ).hstack(owners.select("host", "user_name", "logon_time")[rows["cell"] % _MOST_SESSIONS])
 

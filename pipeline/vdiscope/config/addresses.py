@@ -1,0 +1,10 @@
+"""Which addresses stay on this machine, so that plain text to them crosses no network."""
+
+import ipaddress
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
